@@ -1,0 +1,15 @@
+_target_: detector.data.augmentation.Augmentation
+resize: letterbox # How test images are fitted to the input, to match training.
+window:
+  _target_: detector.data.windows.DarknetWindow
+  jitter: 0.3
+  min_zoom: 0.25
+  max_zoom: 2.0
+fill: [128, 128, 128]
+flip_probability: 0.5
+colors:
+  - _target_: detector.data.colors.DarknetColor
+    hue: 0.1
+    saturation: 1.5
+    exposure: 1.5
+transforms: [] # Any albumentations transforms, such as {_target_: albumentations.VerticalFlip}.

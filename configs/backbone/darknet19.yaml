@@ -1,0 +1,1 @@
+_target_: detector.models.backbones.darknet.Darknet19

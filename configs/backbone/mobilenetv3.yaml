@@ -1,0 +1,2 @@
+_target_: detector.models.backbones.timm_model.TimmBackbone
+name: mobilenetv3_large_100.ra_in1k

@@ -1,0 +1,2 @@
+_target_: detector.models.backbones.timm_model.TimmBackbone
+name: resnet18.a1_in1k

@@ -1,0 +1,3 @@
+_target_: detector.models.backbones.darknet.TinyNet
+width: 16
+weights: null

@@ -1,0 +1,21 @@
+# @package _global_
+# What every verb shares. Hydra's own folders and logs are off: each verb writes straight into output_dir.
+defaults:
+  - override /hydra/job_logging: none
+
+# null: a new folder under runs/. In a sweep, each job gets a numbered folder within it.
+output_dir: null
+
+hydra:
+  run:
+    dir: .
+  output_subdir: null
+  sweep:
+    dir: ${output_dir}
+    subdir: ${hydra.job.num}
+  help:
+    template: |
+      Choose from a group with group=option, and change a setting with key=value.
+
+      $APP_CONFIG_GROUPS
+      $CONFIG

@@ -1,0 +1,8 @@
+# @package _global_
+evaluation:
+  _target_: detector.evaluation.outputs.EvaluationSettings
+  batch_size: null # null: one that suits the device.
+  coco: true # Also give COCO's twelve figures, and results.json.
+  coco_backend: auto # hotcoco if it is installed, else pycocotools.
+  best_by: voc07_map # The figure that chooses best.pt.
+  report: true # Write report.html.

@@ -1,0 +1,3 @@
+# @package recipe
+steps: 400000
+milestones: [280000, 360000]

@@ -1,0 +1,3 @@
+# @package recipe
+steps: 500200
+milestones: [400000, 450000]

@@ -1,0 +1,39 @@
+"""`anchors`: fit YOLOv2's anchors to a data set."""
+
+import json
+import logging
+
+from omegaconf import DictConfig
+
+from detector.boxes import sizes
+from detector.cli.building import build
+from detector.cli.models import fresh_model
+from detector.cli.output import create, output_folder
+from detector.errors import DetectorError
+from detector.models.yolov2.anchors import fit_anchors, mean_iou
+from detector.models.yolov2.head import YoloHead
+
+log = logging.getLogger(__name__)
+
+
+def main(config: DictConfig) -> None:
+    model = fresh_model(config, ["object"], pretrained=False)
+    if not isinstance(model.head, YoloHead):
+        raise DetectorError("Anchors are fitted for model=yolov2. SSD's priors are set in model.head.priors.")
+    folder = output_folder(config, "anchors")
+    (index,) = build(config.data).load("train")
+    rows = index.trainable()
+    shares = model.preprocessing.to_shares(sizes(index.boxes[rows]), index.image_sizes[index.box_images[rows]])
+    shapes, current = shares * model.head.cells, model.head.anchors_wh.numpy()
+    fitted = (
+        fit_anchors(shapes, len(current) if config.count is None else config.count, config.seed)
+        .round(3)
+        .clip(min=0.001)
+    )
+
+    before, after = mean_iou(shapes, current), mean_iou(shapes, fitted)
+    override = f"model.head.anchors={json.dumps(fitted.tolist(), separators=(',', ':'))}"
+    result = {"anchors": fitted.tolist(), "mean_iou_before": before, "mean_iou": after, "override": override}
+    (create(folder) / "anchors.json").write_text(json.dumps(result, indent=1))
+    log.info("Mean IoU of %d boxes with their nearest anchor: %.3f now, %.3f fitted.", len(shapes), before, after)
+    log.info("To train with them at model.size=%d, add:\n'%s'", model.preprocessing.size, override)

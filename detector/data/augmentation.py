@@ -1,0 +1,104 @@
+"""From a file and its boxes to one training sample."""
+
+import random
+from collections.abc import Sequence
+
+import albumentations as A
+import cv2
+import numpy as np
+
+from detector.boxes import sizes
+from detector.data.windows import WindowSampler
+from detector.images import read_reduced
+
+MIN_SIDE = 0.001  # Of the input. As in Darknet, a box that is cut down to less is dropped.
+
+
+class Augmentation:
+    """Choose a window, resize what it shows once, flip, change its colours, then run any further transforms.
+
+    colors: albumentations transforms that move nothing. They see the picture's pixels but not the fill.
+    transforms: any albumentations transforms. They see the finished sample and its boxes.
+    """
+
+    def __init__(
+        self,
+        window: WindowSampler,
+        fill: Sequence[int],
+        flip_probability: float = 0.5,
+        colors: Sequence[A.ImageOnlyTransform] = (),
+        transforms: Sequence[A.BasicTransform] = (),
+    ) -> None:
+        self.window = window
+        self.fill = np.array(fill, np.uint8)
+        self.flip_probability = flip_probability
+        self.colors = list(colors)
+        self.transforms = None
+        if transforms:
+            self.transforms = A.Compose(list(transforms), A.BboxParams("albumentations", ["rows"], clip=True))
+
+    def __call__(
+        self,
+        path: str,
+        orientation: int,
+        image_size: np.ndarray,
+        boxes: np.ndarray,
+        rng: np.random.Generator,
+        out: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Paints the sample into `out` (S, S, 3).
+
+        Returns the boxes left in it, as xyxy fractions, and which rows of `boxes` they came from.
+        """
+        size = len(out)
+        window, keep = self.window(image_size, boxes, rng)
+        image, reduction = read_reduced(path, orientation, at_most=sizes(window).min() / size)
+        x, y = (
+            _Span(window[axis] / reduction, window[axis + 2] / reduction, image.shape[1 - axis], size)
+            for axis in (0, 1)
+        )
+        patch = cv2.resize(image[y.source, x.source], (x.length, y.length))
+        boxes = boxes / reduction
+        boxes[:, 0::2], boxes[:, 1::2] = x.move(boxes[:, 0::2]), y.move(boxes[:, 1::2])
+        left, top = x.start, y.start
+        if rng.random() < self.flip_probability:
+            patch, left = cv2.flip(patch, 1), size - left - x.length
+            boxes[:, 0::2] = 1 - boxes[:, 2::-2]
+
+        # Left to itself, albumentations would repeat one random stream in every worker.
+        state = rng, random.Random(rng.bytes(8))
+        for transform in self.colors:
+            transform.set_random_state(*state)
+            patch = transform(image=patch)["image"]
+        if patch.shape != out.shape:
+            out[0] = self.fill
+            out[1:] = out[0]  # Whole rows copy ten times as fast as pixels do.
+        out[top : top + y.length, left : left + x.length] = patch
+
+        rows = np.flatnonzero(keep & (sizes(boxes).min(axis=1) > MIN_SIDE))
+        if self.transforms is None:
+            return boxes[rows], rows
+        self.transforms.set_random_state(*state)
+        sample = self.transforms(image=out, bboxes=boxes[rows], rows=rows)
+        out[:] = cv2.resize(sample["image"], (size, size))
+        return np.reshape(sample["bboxes"], (-1, 4)), np.array(sample["rows"], np.int64)
+
+
+class _Span:
+    """Along one axis: the whole pixels of a picture that a window shows, and where in the output they go."""
+
+    def __init__(self, low: float, high: float, extent: int, size: int) -> None:
+        first = min(max(round(low), 0), extent - 1)
+        last = max(min(round(high), extent), first + 1)
+        scale = size / (high - low)
+        self.source = slice(first, last)
+        self.start = min(max(round((first - low) * scale), 0), size - 1) if low < 0 else 0
+        stop = min(round((last - low) * scale), size) if high > extent else size
+        self.length = max(stop - self.start, 1)
+        self.size = size
+
+    def move(self, coordinates: np.ndarray) -> np.ndarray:
+        """Pixels of the picture -> fractions of the output, clipped to what is visible."""
+        first, last = self.source.start, self.source.stop
+        shares = (coordinates.clip(first, last) - first) / (last - first)
+        return (self.start + shares * self.length) / self.size

@@ -1,0 +1,89 @@
+"""Training batches, as a function of the step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from detector.data.augmentation import Augmentation
+from detector.data.index import DatasetIndex
+from detector.data.sampler import MultiScale, Stream, generator, image_at
+from detector.errors import DetectorError
+from detector.structures import Batch, Targets
+
+MIN_BUCKET = 8
+
+
+@dataclass
+class TrainingBatches(Dataset[list[Batch]]):
+    """Item `step` is this rank's share of that step's batch, as one part for each accumulated pass."""
+
+    index: DatasetIndex
+    augmentation: Augmentation
+    size: int
+    batch_size: int
+    steps: int
+    seed: int = 0
+    passes: int = 1
+    multi_scale: MultiScale | None = None
+    use_difficult: bool = False
+    rank: int = 0
+    ranks: int = 1
+
+    def __post_init__(self) -> None:
+        if self.batch_size < self.passes * self.ranks:
+            raise DetectorError(
+                f"trainer.batch_size={self.batch_size} cannot be shared among {self.ranks} processes with "
+                f"trainer.accumulation={self.passes}: each pass needs at least one image."
+            )
+        self.trainable = self.index.trainable(self.use_difficult)
+        if not self.trainable.any():
+            raise DetectorError(f"{self.index.name} has no boxes to learn from.")
+
+    def __len__(self) -> int:
+        return self.steps
+
+    def __getitem__(self, step: int) -> list[Batch]:
+        size = self.multi_scale.size_at(step, self.steps, self.seed) if self.multi_scale else self.size
+        return self.parts(step, size)
+
+    def parts(self, step: int, size: int) -> list[Batch]:
+        positions = np.arange(self.batch_size) + step * self.batch_size
+        share = np.array_split(positions, self.ranks)[self.rank]
+        return [self.batch(part.tolist(), size) for part in np.array_split(share, self.passes)]
+
+    def sizes(self) -> list[int]:
+        return self.multi_scale.sizes() if self.multi_scale else [self.size]
+
+    def batch(self, positions: Sequence[int], size: int) -> Batch:
+        images = torch.empty(len(positions), size, size, 3, dtype=torch.uint8)
+        samples = [self._sample(position, out) for position, out in zip(positions, images.numpy(), strict=True)]
+        return Batch(images, pad_targets(samples))
+
+    def _sample(self, position: int, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        index = self.index
+        image = image_at(position, len(index), self.seed)
+        rows = index.starts[image] + np.flatnonzero(self.trainable[index.rows(image)])
+        rng = generator(self.seed, Stream.AUGMENTATION, position)
+        boxes, kept = self.augmentation(
+            index.paths[image],
+            index.orientations[image],
+            index.image_sizes[image],
+            index.boxes[rows],
+            rng,
+            out,
+        )
+        return boxes, index.labels[rows[kept]]
+
+
+def pad_targets(samples: Sequence[tuple[np.ndarray, np.ndarray]]) -> Targets:
+    """Each image's boxes (G, 4) and labels (G,), padded to a power of two so that few shapes ever occur."""
+    most = max(MIN_BUCKET, *(len(labels) for _, labels in samples))
+    shape = (len(samples), 1 << (most - 1).bit_length())
+    padded = np.zeros((*shape, 4), np.float32), np.zeros(shape, np.int64), np.zeros(shape, bool)
+    for number, (boxes, labels) in enumerate(samples):
+        for array, values in zip(padded, (boxes, labels, True), strict=True):
+            array[number, : len(labels)] = values
+    return Targets(*map(torch.from_numpy, padded))

@@ -1,0 +1,101 @@
+"""COCO's annotation files."""
+
+import gc
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from detector.data.labels import LabelError, LabelledImage, Problem, Split, clean_name, read_text
+
+MAX_JSON_BYTES = 2 << 30
+NOT_CLASSES = ("background", "_background_", "__background__")  # Unless they have boxes.
+
+
+def read_json(path: Path) -> Any:
+    """Outlines, which are most of a COCO file, are dropped as they are parsed."""
+
+    def without_outline(entry: dict[str, Any]) -> dict[str, Any]:
+        if "bbox" in entry:
+            entry.pop("segmentation", None)
+        return entry
+
+    try:
+        return json.loads(read_text(path, MAX_JSON_BYTES), object_hook=without_outline)
+    except ValueError as error:
+        raise LabelError(f"the JSON is broken ({error})") from None
+    except RecursionError:
+        raise LabelError("the JSON is nested too deeply") from None
+
+
+def read_coco_json(path: Path, name: str, locate: Callable[[str], str], problems: list[Problem]) -> Split:
+    """`locate` turns a `file_name` into a path."""
+    # Millions of new objects and no cycles: collecting garbage would take longer than the reading.
+    gc.disable()
+    try:
+        return _read_split(path, name, locate, problems)
+    except LabelError as error:
+        problems.append(Problem(str(path), str(error)))
+        return Split(name, [])
+    finally:
+        gc.enable()
+
+
+def _read_split(path: Path, name: str, locate: Callable[[str], str], problems: list[Problem]) -> Split:
+    content, file = read_json(path), str(path)
+    categories = _by_id(content, "categories", "name")
+    names = {id: clean_name(entry["name"]) for id, entry in categories.items()}
+    images = {}
+    for id, entry in _by_id(content, "images", "id").items():
+        file_name = str(entry.get("file_name", id)).replace("\\", "/")
+        base = file_name.rpartition("/")[2]
+        size = entry.get("width"), entry.get("height")
+        images[id] = LabelledImage(base.rpartition(".")[0] or base, locate(file_name), file, size, coco_id=entry["id"])
+
+    used = set()
+    for number, entry in enumerate(_entries(content, "annotations") if "annotations" in content else [], start=1):
+        try:
+            image, category = images.get(str(entry["image_id"])), str(entry["category_id"])
+            if image is None:
+                raise LabelError(f"is for image id {entry['image_id']!r}, which is not among the images")
+            if category not in names:
+                raise LabelError(f"has the unknown class id {entry['category_id']!r}")
+            x, y, width, height = map(float, entry["bbox"])
+            area = math.nan if entry.get("area") is None else float(entry["area"])
+            crowd = bool(int(entry.get("iscrowd") or 0))
+            image.objects.append((names[category], (x, y, x + width, y + height), False, crowd, area))
+            used.add(category)
+        except (KeyError, TypeError, ValueError, LabelError) as error:
+            causes = {KeyError: f"has no {error}", LabelError: str(error)}
+            cause = causes.get(type(error), "needs a bbox of four numbers, and numbers for area and iscrowd")
+            problems.append(Problem(file, f"annotation {number} (id {entry.get('id')}) {cause}"))
+
+    # Roboflow declares the parent of all the classes as one more, sometimes under the name of a real one.
+    parents = {str(entry.get("supercategory")) for entry in categories.values()}
+    stand_ins = {
+        id for id, entry in categories.items() if entry.get("supercategory") == "none" and entry["name"] in parents
+    }
+    real = [id for id in names if id in used or not (id in stand_ins or names[id].lower() in NOT_CLASSES)]
+    category_ids = {names[id]: categories[id]["id"] for id in real}
+    category_ids |= {names[id]: categories[id]["id"] for id in real if id in used}
+    return Split(name, list(images.values()), category_ids)
+
+
+def _entries(content: Any, key: str) -> list[dict[str, Any]]:
+    entries = content.get(key) if isinstance(content, dict) else None
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise LabelError(f"this is not a COCO annotation file: it has no list of '{key}'")
+    return entries
+
+
+def _by_id(content: Any, key: str, required: str) -> dict[str, dict[str, Any]]:
+    """Keyed by the id as text, since some tools write 7 in one place and "7" in another."""
+    entries: dict[str, dict[str, Any]] = {}
+    for number, entry in enumerate(_entries(content, key), start=1):
+        for field in ("id", required):
+            if entry.get(field) is None:
+                raise LabelError(f"entry {number} of '{key}' has no '{field}'")
+        if entries.setdefault(str(entry["id"]), entry) != entry:
+            raise LabelError(f"two of the '{key}' have the id {entry['id']!r}")
+    return entries

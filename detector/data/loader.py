@@ -1,0 +1,81 @@
+"""Runs a data set's items in worker processes, ahead of need."""
+
+import signal
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from detector.data.index import DatasetIndex
+from detector.distributed import STOP_SIGNALS, current_process
+from detector.errors import DetectorError
+from detector.images import read_image
+from detector.preprocessing import Preprocessing
+
+Item = TypeVar("Item")
+MAX_WORKERS = 16
+
+
+def default_workers(device: torch.device) -> int:
+    """Beside a GPU, every granted core but the one that drives it. On a CPU the network needs them more."""
+    cpus = current_process().cpus
+    return min(cpus - 1 if device.type == "cuda" else cpus // 8, MAX_WORKERS)
+
+
+def load(dataset: Dataset[Item], keys: Sequence[Any], workers: int, pin: bool = False) -> Generator[Item, None, None]:
+    """Yields `dataset[key]` for each key in order. One set of workers serves them all, across epochs."""
+    loader = DataLoader(
+        _ErrorsAsItems(dataset),
+        batch_size=None,
+        sampler=keys,
+        num_workers=min(workers, len(keys)),
+        collate_fn=_unchanged,
+        pin_memory=pin,
+        worker_init_fn=_start_worker,
+        generator=torch.Generator(),  # Else it would draw from, and so change, the global one.
+    )
+    for item in loader:
+        if isinstance(item, DetectorError):
+            raise item
+        yield item
+
+
+@dataclass
+class EvaluationBatches(Dataset[Tensor]):
+    """The item for a range of images is those pictures as the model takes them: (B, S, S, 3)."""
+
+    index: DatasetIndex
+    preprocessing: Preprocessing
+
+    def __getitem__(self, images: range) -> Tensor:
+        pictures = (read_image(self.index.paths[image], self.index.orientations[image]) for image in images)
+        return torch.from_numpy(np.stack([self.preprocessing.fit(picture) for picture in pictures]))
+
+
+@dataclass
+class _ErrorsAsItems(Dataset[Any]):
+    """torch would wrap a worker's error in its traceback, burying the message."""
+
+    dataset: Dataset[Any]
+
+    def __getitem__(self, key: Any) -> Any:
+        try:
+            return self.dataset[key]
+        except DetectorError as error:
+            return error
+
+
+def _unchanged(item: Item) -> Item:
+    return item
+
+
+def _start_worker(_: int) -> None:
+    cv2.setNumThreads(0)
+    # Terminals and schedulers signal every process of a job. The main one needs its workers until it has saved.
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

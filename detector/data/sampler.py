@@ -1,0 +1,65 @@
+"""Which image comes next, and at what size: pure functions of the seed and the position in the run.
+
+So a loader's whole state is one integer, whatever the number of workers or GPUs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import lru_cache
+
+import numpy as np
+
+from detector.errors import DetectorError, require_positive
+
+SIZE_STEP = 32
+
+
+class Stream(IntEnum):
+    """Independent sources of randomness under one seed."""
+
+    ORDER = 0
+    AUGMENTATION = 1
+    SIZE = 2
+
+
+def generator(seed: int, stream: Stream, number: int) -> np.random.Generator:
+    return np.random.default_rng([seed, stream, number])
+
+
+def image_at(position: int, num_images: int, seed: int) -> int:
+    """The endless sample order: one shuffled epoch after another."""
+    epoch, offset = divmod(position, num_images)
+    return int(_epoch_order(epoch, num_images, seed)[offset])
+
+
+@lru_cache(maxsize=2)
+def _epoch_order(epoch: int, num_images: int, seed: int) -> np.ndarray:
+    return generator(seed, Stream.ORDER, epoch).permutation(num_images)
+
+
+@dataclass(frozen=True)
+class MultiScale:
+    """A new input size every few steps.
+
+    ranges: (share of the run from which it holds, smallest size, largest size), in order.
+    """
+
+    every: int
+    ranges: Sequence[tuple[float, int, int]]
+
+    def __post_init__(self) -> None:
+        require_positive(every=self.every)
+        if not self.ranges or self.ranges[0][0] != 0:
+            raise DetectorError("The first range of input sizes must start at 0 of the run.")
+        for _, low, high in self.ranges:
+            if not 0 < low <= high or low % SIZE_STEP or high % SIZE_STEP:
+                raise DetectorError(f"Input sizes must rise in multiples of {SIZE_STEP}, unlike {low} to {high}.")
+
+    def sizes(self) -> list[int]:
+        return sorted({size for _, low, high in self.ranges for size in range(low, high + 1, SIZE_STEP)})
+
+    def size_at(self, step: int, total_steps: int, seed: int) -> int:
+        period = step // self.every
+        _, low, high = [entry for entry in self.ranges if entry[0] <= period * self.every / total_steps][-1]
+        return int(generator(seed, Stream.SIZE, period).choice(range(low, high + 1, SIZE_STEP)))

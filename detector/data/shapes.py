@@ -1,0 +1,86 @@
+"""The demo's data set: coloured shapes on noisy backgrounds, generated as a VOC folder."""
+
+import logging
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+from filelock import FileLock
+
+from detector.boxes import iou
+from detector.data.custom import Custom
+from detector.data.labels import Labels, Role
+from detector.data.source import DataSource
+from detector.errors import DetectorError, require_positive
+
+log = logging.getLogger(__name__)
+
+_CIRCLE = np.linspace(0, 2 * np.pi, 48, endpoint=False)
+OUTLINES = {
+    "circle": np.stack([np.cos(_CIRCLE), np.sin(_CIRCLE)], axis=1) / 2 + 0.5,
+    "square": np.array([[0, 0], [1, 0], [1, 1], [0, 1]]),
+    "triangle": np.array([[0.5, 0], [1, 1], [0, 1]]),
+}
+MIN_SIZE = 32
+
+
+class Shapes(DataSource):
+    def __init__(self, root: str, train_images: int = 1000, test_images: int = 200, size: int = 160) -> None:
+        require_positive(train_images=train_images, test_images=test_images)
+        if size < MIN_SIZE:
+            raise DetectorError(f"data.size must be at least {MIN_SIZE}, not {size}.")
+        self.root = Path(root).expanduser() / f"shapes-{train_images}-{test_images}-{size}"
+        self.counts = {"train": train_images, "test": test_images}
+        self.size = size
+
+    def fetch(self, roles: Sequence[Role], pictures: bool = True) -> None:
+        if self.root.exists():
+            return
+        self.root.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.root.with_name(f".{self.root.name}.lock")):
+            if not self.root.exists():
+                log.info("Generating %s", self.root)
+                staging = self.root.with_name(f".{self.root.name}.part")
+                shutil.rmtree(staging, ignore_errors=True)
+                self._generate(staging)
+                staging.rename(self.root)
+
+    def read(self, roles: Sequence[Role], pictures: bool = True) -> Labels:
+        return Custom(str(self.root)).read(roles, pictures)
+
+    def _generate(self, folder: Path) -> None:
+        for stream, (split, count) in enumerate(self.counts.items()):
+            (folder / split).mkdir(parents=True)
+            for number in range(count):
+                image, objects = draw_scene(np.random.default_rng([stream, number]), self.size)
+                path = folder / split / f"{split}{number:05d}.jpg"
+                path.write_bytes(cv2.imencode(".jpg", image)[1].tobytes())
+                path.with_suffix(".xml").write_text(_annotation(objects))
+
+
+def draw_scene(rng: np.random.Generator, size: int) -> tuple[np.ndarray, list[tuple[str, np.ndarray]]]:
+    """A picture, and the name and xyxy box of each of its one to four shapes. Colour tells nothing of class."""
+    blotches = cv2.resize(rng.integers(0, 110, (4, 4, 3), np.uint8), (size, size))
+    image = blotches + rng.integers(0, 20, (size, size, 1), np.uint8)
+    objects: list[tuple[str, np.ndarray]] = []
+    for _ in range(rng.integers(1, 5)):
+        name = str(rng.choice(list(OUTLINES)))
+        sides = (size * rng.uniform(0.18, 0.5) * rng.uniform(0.85, 1.15, 2)).astype(int)
+        corner = rng.integers(0, size - sides + 1)
+        box = np.concatenate([corner, corner + sides]).astype(float)
+        if all(iou(box[None], other[None])[0] < 0.05 for _, other in objects):
+            color = rng.permutation([rng.integers(190, 256), *rng.integers(60, 256, 2)])
+            cv2.fillPoly(image, [np.round(corner + OUTLINES[name] * (sides - 1)).astype(np.int32)], color.tolist())
+            objects.append((name, box))
+    return image, objects
+
+
+def _annotation(objects: list[tuple[str, np.ndarray]]) -> str:
+    lines = [
+        f"  <object><name>{name}</name><bndbox><xmin>{x1 + 1:g}</xmin><ymin>{y1 + 1:g}</ymin>"
+        f"<xmax>{x2:g}</xmax><ymax>{y2:g}</ymax></bndbox></object>"
+        for name, (x1, y1, x2, y2) in objects
+    ]
+    return "\n".join(["<annotation>", *lines, "</annotation>", ""])

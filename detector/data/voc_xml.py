@@ -1,0 +1,79 @@
+"""Pascal VOC's annotation files."""
+
+import math
+
+from lxml import etree
+from lxml.etree import _Element as Element
+
+from detector.data.labels import LabelError, LabelledImage, clean_name, read_bytes
+
+# lxml reads every declared encoding, which the standard library does not, and limits nesting by itself.
+_PARSER = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
+
+
+def read_voc_xml(label_file: str, image_id: str, image_path: str) -> LabelledImage:
+    image = LabelledImage(image_id, image_path, label_file)
+    try:
+        _read_objects(_parse(label_file), image)
+    except LabelError as error:
+        image.faults.append(str(error))
+    return image
+
+
+def _read_objects(root: Element, image: LabelledImage) -> None:
+    if root.tag != "annotation":
+        raise LabelError(f"this is not a VOC annotation: its root is <{root.tag}>, not <annotation>")
+    image.stated_size = _stated_size(root)
+    for number, element in enumerate(root.iterchildren("object"), start=1):
+        fields = _children(element)  # The object's own, never those of its <part>s.
+        name, box = clean_name(_text(fields, "name")), fields.get("bndbox")
+        if not name or box is None:
+            raise LabelError(f"object {number} has no {'<bndbox>' if name else '<name>'}")
+        corners = _children(box)
+        xmin, ymin, xmax, ymax = (_number(corners, corner, number) for corner in CORNERS)
+        if xmin > xmax or ymin > ymax:
+            raise LabelError(f"object {number} ('{name}') is inverted: {xmin:g}, {ymin:g} to {xmax:g}, {ymax:g}")
+        difficult = _text(fields, "difficult")
+        if difficult.lower() not in FLAGS:
+            raise LabelError(f"object {number} has <difficult> '{difficult}', which is neither 0 nor 1")
+        # VOC's corners count from 1 and include the last pixel.
+        image.objects.append((name, (xmin - 1, ymin - 1, xmax, ymax), FLAGS[difficult.lower()], False, math.nan))
+
+
+def _parse(path: str) -> Element:
+    try:
+        root = etree.fromstring(read_bytes(path), _PARSER)
+    except etree.XMLSyntaxError as error:
+        if "Excessive depth" in error.msg:
+            raise LabelError("the XML is nested deeper than the limit of 256") from None
+        raise LabelError(f"the XML is broken ({error.msg})") from None
+    declarations = root.getroottree().docinfo.internalDTD
+    if declarations is not None and declarations.entities():
+        raise LabelError("the XML declares entities, which are never expanded")
+    return root
+
+
+def _children(element: Element) -> dict[str, Element]:
+    return {child.tag: child for child in element}  # Several times as fast as a `find` for each.
+
+
+def _text(fields: dict[str, Element], tag: str) -> str:
+    return (fields[tag].text or "").strip() if tag in fields else ""
+
+
+def _number(corners: dict[str, Element], tag: str, object_number: int) -> float:
+    text = _text(corners, tag)
+    try:
+        return float(text)
+    except ValueError:
+        found = f"<{tag}> '{text}', which is not a number" if text else f"no <{tag}>"
+        raise LabelError(f"object {object_number} has {found}") from None
+
+
+def _stated_size(root: Element) -> tuple[float, float] | None:
+    try:
+        return float(root.findtext("size/width", "")), float(root.findtext("size/height", ""))
+    except ValueError:
+        return None

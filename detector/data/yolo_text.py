@@ -1,0 +1,83 @@
+"""YOLO's label files, and the files that name their classes."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from detector.data.labels import MAX_LABEL_BYTES, Box, LabelError, LabelledImage, clean_name, read_text
+
+MAX_FRACTION = 2.0  # Past this a file is in pixels, not a little over the edge.
+
+
+def read_yolo_text(image: LabelledImage, names: Sequence[str] | None, keypoints: bool = False) -> None:
+    """Adds the objects in the image's label file. With no `names`, classes are called by their numbers.
+
+    With `keypoints`, what follows a box is not a polygon, and is passed over.
+    """
+    try:
+        lines = read_text(image.label_file, MAX_LABEL_BYTES).splitlines()
+    except LabelError as error:
+        image.faults.append(str(error))
+        return
+    for number, line in enumerate(lines, start=1):
+        if fields := line.split():
+            try:
+                box = _box(fields[1:5] if keypoints else fields[1:])
+                image.objects.append((_class_name(fields[0], names), box, False, False, math.nan))
+            except LabelError as error:
+                image.faults.append(f"line {number} {error}: {line[:80]!r}")
+
+
+def read_data_yaml(path: Path) -> dict[str, Any]:
+    """Every value stays text, so that classes called `no` or `007` keep their names."""
+    try:
+        content = yaml.load(read_text(path, MAX_LABEL_BYTES), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise LabelError(f"the YAML is broken ({' '.join(str(error).split())})") from None
+    return content if isinstance(content, dict) else {}
+
+
+def read_class_names(path: Path) -> list[str]:
+    """From a data.yaml, or a text file of one name a line. An id with no name gets an empty one."""
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        names = [clean_name(line) for line in read_text(path).rstrip().splitlines()]
+        if "" in names:
+            raise LabelError(f"line {names.index('') + 1} is blank, so the ids of the classes after it are unclear")
+        return names
+    entries = read_data_yaml(path).get("names")
+    if isinstance(entries, dict) and all(id.isdecimal() and len(id) < 6 for id in entries):
+        by_id = {int(id): name for id, name in entries.items()}
+        entries = [by_id.get(id, "") for id in range(max(by_id, default=-1) + 1)]
+    if not isinstance(entries, list) or not all(isinstance(name, str) for name in entries):
+        raise LabelError("'names' must be a list of class names, or map each id to a name")
+    return [clean_name(name) for name in entries]
+
+
+def _class_name(field: str, names: Sequence[str] | None) -> str:
+    try:
+        id = float(field)
+    except ValueError:
+        raise LabelError("does not start with a class id") from None
+    if not id.is_integer() or id < 0 or (names is not None and not (id < len(names) and names[int(id)])):
+        raise LabelError(f"has the unknown class id {field}")
+    return str(int(id)) if names is None else names[int(id)]
+
+
+def _box(fields: list[str]) -> Box:
+    try:
+        values = [float(field) for field in fields]
+    except ValueError:
+        raise LabelError("has a value that is not a number") from None
+    if not all(map(math.isfinite, values)):
+        raise LabelError("has a value that is not finite")
+    if any(value > MAX_FRACTION for value in values):
+        raise LabelError("has a value far above 1, but YOLO's are fractions of the image")
+    if len(values) == 4:
+        x, y, width, height = values
+        return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+    if len(values) < 6 or len(values) % 2:
+        raise LabelError("is neither 'class x y width height' nor a class and a polygon")
+    return min(values[0::2]), min(values[1::2]), max(values[0::2]), max(values[1::2])

@@ -1,0 +1,117 @@
+"""This process's place in a job of several, and how they talk. With one process every call is a no-op."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+if TYPE_CHECKING:
+    import torch
+
+Value = TypeVar("Value")
+
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
+# A rank that dies is noticed at once, by its closed sockets. This bounds the wait for one that only hangs, and must
+# outlast whatever one rank does alone, such as scoring COCO.
+TIMEOUT = timedelta(minutes=30)
+
+# The variables in which each launcher gives the number of processes, the rank, and the rank on this machine.
+_LAUNCHERS = (
+    ("WORLD_SIZE", "RANK", "LOCAL_RANK"),
+    ("SUBMITIT_LOCAL_NTASKS", "SUBMITIT_LOCAL_GLOBALID", "SUBMITIT_LOCAL_LOCALID"),
+    # Not SLURM_NTASKS, which is also set for a lone process that a job script starts without srun.
+    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID"),
+)
+
+
+class Process(NamedTuple):
+    ranks: int = 1
+    rank: int = 0
+    local_rank: int = 0
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def cpus(self) -> int:
+        """This process's share of the cores that the job was granted."""
+        usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        environment = os.environ
+        if "SLURM_CPUS_PER_TASK" in environment:
+            usable = min(usable, int(environment["SLURM_CPUS_PER_TASK"]))
+        elif "SLURM_CPUS_ON_NODE" in environment:
+            tasks = -(-int(environment.get("SLURM_STEP_NUM_TASKS", 1)) // int(environment.get("SLURM_NNODES", 1)))
+            usable = min(usable, int(environment["SLURM_CPUS_ON_NODE"]) // tasks)
+        sharing = environment.get("LOCAL_WORLD_SIZE") or environment.get("SUBMITIT_LOCAL_NTASKS") or 1
+        return max(usable // int(sharing), 1)
+
+
+def current_process() -> Process:
+    for names in _LAUNCHERS:
+        if all(name in os.environ for name in names):
+            return Process(*(int(os.environ[name]) for name in names))
+    return Process()
+
+
+@contextmanager
+def process_group(device: torch.device) -> Iterator[None]:
+    """Joins the job's other processes. Tensors on a GPU go by NCCL, and everything else by gloo."""
+    process = current_process()
+    if process.ranks == 1:
+        yield
+        return
+    import torch
+    import torch.distributed as dist
+
+    if "MASTER_ADDR" not in os.environ:
+        os.environ["MASTER_ADDR"] = _first_host()
+    job = os.environ.get("SUBMITIT_LOCAL_JOB_ID") or os.environ.get("SLURM_JOB_ID", "0")
+    step = os.environ.get("SLURM_STEP_ID", "0")
+    os.environ.setdefault("MASTER_PORT", str(15_000 + (int(job) * 16 + int(step)) % 15_000))
+    torch.set_num_threads(min(torch.get_num_threads(), process.cpus))
+    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    dist.init_process_group(backend, rank=process.rank, world_size=process.ranks, timeout=TIMEOUT)
+    yield
+    dist.destroy_process_group()  # Not after an error: it could wait for a rank that is gone.
+
+
+def gather(value: Value) -> list[Value]:
+    """Every rank's value, on every rank. Also a barrier."""
+    ranks = current_process().ranks
+    if ranks == 1:
+        return [value]
+    import torch.distributed as dist
+
+    values: list[Any] = [None] * ranks
+    dist.all_gather_object(values, value)
+    return values
+
+
+def add_up(tensor: torch.Tensor) -> torch.Tensor:
+    """Sums a tensor over the ranks, in place."""
+    if current_process().ranks > 1:
+        import torch.distributed as dist
+
+        dist.all_reduce(tensor)
+    return tensor
+
+
+def copy_from_main(tensors: Iterable[torch.Tensor]) -> None:
+    if current_process().ranks > 1:
+        import torch.distributed as dist
+
+        for tensor in tensors:
+            dist.broadcast(tensor, src=0)
+
+
+def _first_host() -> str:
+    if int(os.environ.get("SLURM_STEP_NUM_NODES", 1)) == 1:
+        return "127.0.0.1"
+    command = ["scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[0]

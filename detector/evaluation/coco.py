@@ -1,0 +1,151 @@
+"""COCO's twelve figures, and its result files."""
+
+import contextlib
+import io
+import json
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detector.boxes import area, sizes
+from detector.data.coco_json import read_json
+from detector.data.index import DatasetIndex
+from detector.data.labels import LabelError
+from detector.errors import DetectorError
+from detector.structures import Detections
+
+FIGURES = (
+    "coco_ap", "coco_ap50", "coco_ap75", "coco_ap_small", "coco_ap_medium", "coco_ap_large",
+    "coco_ar1", "coco_ar10", "coco_ar100", "coco_ar_small", "coco_ar_medium", "coco_ar_large",
+)  # fmt: skip
+STANDARD_LIMIT = 100  # Detections of one class in one image.
+
+
+def coco_scores(
+    index: DatasetIndex, detections: Detections, backend: str = "auto"
+) -> tuple[dict[str, float | None], list[float | None]]:
+    """The twelve figures, and each class's AP. None stands where there is no object to score.
+
+    COCO's limit of 100 detections would cap recall in more crowded images. If the data has such an image the limit
+    is lifted, and `coco_ar100` is the recall with none.
+    """
+    if backend == "hotcoco" and not find_spec("hotcoco"):
+        raise DetectorError("hotcoco is not installed: pip install hotcoco")
+    fast = backend != "pycocotools" and find_spec("hotcoco")
+    COCO = import_module("hotcoco" if fast else "pycocotools.coco").COCO
+    COCOeval = import_module("hotcoco" if fast else "pycocotools.cocoeval").COCOeval
+
+    def data_set(annotations: list[dict[str, Any]]) -> Any:
+        # Built directly, with ids from 1: loadRes fails on no detections, and an id of 0 counts as no match.
+        coco = COCO()
+        coco.dataset = {
+            "images": [{"id": number + 1, "width": 0, "height": 0} for number in range(len(index))],
+            "categories": [{"id": number + 1, "name": name} for number, name in enumerate(index.classes)],
+            "annotations": annotations,
+        }
+        coco.createIndex()
+        return coco
+
+    # Equal scores are ranked by image id, so the images are numbered in the order of their own ids.
+    image_ids = index.coco_ids.argsort(kind="stable").argsort() + 1
+    truths = _annotations(
+        image_ids[index.box_images], index.boxes, index.labels, area=index.areas, iscrowd=index.ignored * 1
+    )
+    found = _annotations(
+        image_ids[detections.images],
+        detections.boxes,
+        detections.labels,
+        area=area(detections.boxes),
+        iscrowd=np.zeros_like(detections.labels),
+        score=detections.scores,
+    )
+    most_objects = np.bincount(index.box_images * len(index.classes) + index.labels).max(initial=0)
+    limit = STANDARD_LIMIT if most_objects <= STANDARD_LIMIT else max(len(found), STANDARD_LIMIT)
+    with contextlib.redirect_stdout(io.StringIO()):
+        scorer = COCOeval(data_set(truths), data_set(found), "bbox")
+        scorer.params.maxDets = [1, 10, limit]
+        scorer.evaluate()
+        scorer.accumulate()
+
+    # (IoU, recall, class, area, limit) and (IoU, class, area, limit). summarize() would assume a limit of 100.
+    precision, recall = np.asarray(scorer.eval["precision"])[..., -1], np.asarray(scorer.eval["recall"])
+    selections = [
+        precision[..., 0], precision[0, ..., 0], precision[5, ..., 0], *(precision[..., size] for size in (1, 2, 3)),
+        *(recall[..., 0, depth] for depth in (0, 1, 2)), *(recall[..., size, 2] for size in (1, 2, 3)),
+    ]  # fmt: skip
+    per_class = [_mean(precision[:, :, label, 0]) for label in range(len(index.classes))]
+    return dict(zip(FIGURES, map(_mean, selections), strict=True)), per_class
+
+
+def write_coco_results(path: Path, index: DatasetIndex, detections: Detections) -> None:
+    """With the annotation file's own ids. Classes that it does not declare have none, and are left out."""
+    columns = (
+        index.coco_ids[detections.images],
+        detections.labels,
+        _xywh(detections.boxes).round(3),
+        detections.scores,
+    )
+    results = [
+        {"image_id": image, "category_id": index.category_ids[label], "bbox": box, "score": round(score, 8)}
+        for image, label, box, score in zip(*(column.tolist() for column in columns), strict=True)
+        if index.category_ids[label] is not None
+    ]
+    path.write_text(json.dumps(results))
+
+
+def read_coco_results(path: Path, index: DatasetIndex) -> Detections:
+    images = {str(id): number for number, id in enumerate(index.coco_ids.tolist())}
+    labels = {str(id): label for label, id in enumerate(index.category_ids) if id is not None}
+    try:
+        entries = read_json(path)
+        if not isinstance(entries, list):
+            raise LabelError("COCO results are a list of objects with image_id, category_id, bbox and score")
+        rows = [_result_row(number, entry, images, labels) for number, entry in enumerate(entries, start=1)]
+        table = np.array(rows, float).reshape(-1, 7)
+        if len(faulty := np.flatnonzero(~np.isfinite(table).all(axis=1) | (table[:, 5:] < 0).any(axis=1))):
+            raise LabelError(f"detection {faulty[0] + 1} has a negative size, or a number that is not finite")
+    except LabelError as error:
+        raise DetectorError(f"{path}: {error}.") from None
+    boxes = np.concatenate([table[:, 3:5], table[:, 3:5] + table[:, 5:]], axis=1)
+    return Detections(table[:, 0].astype(np.int64), boxes, table[:, 2], table[:, 1].astype(np.int64))
+
+
+def _result_row(number: int, entry: Any, images: dict[str, int], labels: dict[str, int]) -> tuple[float, ...]:
+    try:
+        image, category = str(entry["image_id"]), str(entry["category_id"])
+        x, y, width, height = map(float, entry["bbox"])
+        score = float(entry["score"])
+    except (KeyError, TypeError, ValueError):
+        raise LabelError(
+            f"detection {number} needs an image_id, a category_id, a score and a bbox of four numbers"
+        ) from None
+    if image not in images:
+        raise LabelError(f"detection {number} is for image id {image}, which is not in the scored split")
+    if category not in labels:
+        raise LabelError(f"detection {number} has the unknown class id {category}")
+    return images[image], labels[category], score, x, y, width, height
+
+
+def _annotations(
+    image_ids: np.ndarray, boxes: np.ndarray, labels: np.ndarray, **more: np.ndarray
+) -> list[dict[str, Any]]:
+    columns = {
+        "id": np.arange(len(boxes)) + 1,
+        "image_id": image_ids,
+        "category_id": labels + 1,
+        "bbox": _xywh(boxes),
+        **more,
+    }
+    return [dict(zip(columns, row, strict=True)) for row in zip(*(c.tolist() for c in columns.values()), strict=True)]
+
+
+def _xywh(boxes: np.ndarray) -> np.ndarray:
+    return np.concatenate([boxes[:, :2], sizes(boxes)], axis=1)
+
+
+def _mean(values: np.ndarray) -> float | None:
+    scored = values[values > -1]
+    return float(scored.mean()) if scored.size else None

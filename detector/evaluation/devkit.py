@@ -1,0 +1,90 @@
+"""The VOC devkit's result files: one a class, a line a detection: `image score xmin ymin xmax ymax`."""
+
+import logging
+import re
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+import numpy as np
+
+from detector.data.index import DatasetIndex
+from detector.data.labels import LabelError, read_text
+from detector.errors import DetectorError, suggest
+from detector.structures import Detections
+
+log = logging.getLogger(__name__)
+
+PREFIX = "comp4_det_test_"
+MAX_BYTES = 2 << 30
+_ANY_PREFIX = re.compile(r"(comp\d+_)?(.*_)?det_[^_]+_")
+_UNSAFE_IN_FILE_NAMES = re.compile(r'[\x00-\x1f<>:"/\\|?*%]')
+_ONE_BASED = np.array([1, 1, 0, 0])
+
+
+def write_devkit(folder: Path, index: DatasetIndex, detections: Detections) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for label, name in enumerate(index.classes):
+        own = detections.select(np.flatnonzero(detections.labels == label))
+        rows = zip(
+            index.ids[own.images].tolist(),
+            own.scores.tolist(),
+            *(own.boxes + _ONE_BASED).T.tolist(),
+            strict=True,
+        )
+        safe_name = _UNSAFE_IN_FILE_NAMES.sub(lambda match: quote(match[0], safe=""), name)
+        text = "".join(map("%s %.8g %.3f %.3f %.3f %.3f\n".__mod__, rows))
+        (folder / f"{PREFIX}{safe_name}.txt").write_text(text, encoding="utf-8")
+
+
+def read_devkit(folder: Path, index: DatasetIndex) -> Detections:
+    """Files are named `CLASS.txt` or `ANYTHING_CLASS.txt`."""
+    files: dict[str, Path] = {}
+    for path in sorted(folder.iterdir()):
+        if path.suffix.lower() != ".txt" or path.name.startswith("."):
+            continue
+        name = _class_of(path, index.classes)
+        if files.setdefault(name, path) != path:
+            raise DetectorError(f"{files[name]} and {path} both hold results for '{name}'. Keep one of them.")
+    if not files:
+        raise DetectorError(f"{folder} holds no result files, such as {PREFIX}{index.classes[0]}.txt.")
+    if absent := [name for name in index.classes if name not in files]:
+        log.warning("%s has no file for %s, which therefore score 0.", folder, ", ".join(absent))
+    numbers = {image_id: number for number, image_id in enumerate(index.ids.tolist())}
+    parts = []
+    for name, path in files.items():
+        try:
+            images, values = _read_lines(path, numbers, index.name)
+        except LabelError as error:
+            raise DetectorError(f"{path}: {error}.") from None
+        labels = np.full(len(images), index.classes.index(name))
+        parts.append(Detections(images, values[:, 1:] - _ONE_BASED, values[:, 0], labels))
+    return Detections.concatenate(parts)
+
+
+def _class_of(path: Path, classes: list[str]) -> str:
+    stem = unquote(path.stem)
+    fitting = [name for name in classes if stem == name or stem.endswith(f"_{name}")]
+    if not fitting:
+        hint = suggest(_ANY_PREFIX.sub("", stem), classes)
+        raise DetectorError(f"{path} is not named after a class of the data set. {hint}")
+    plain = stem.removeprefix(PREFIX)
+    return plain if plain in fitting else max(fitting, key=len)
+
+
+def _read_lines(path: Path, numbers: dict[str, int], split_name: str) -> tuple[np.ndarray, np.ndarray]:
+    images, values = [], []
+    for line_number, line in enumerate(read_text(path, MAX_BYTES).splitlines(), start=1):
+        if not (line := line.strip()):
+            continue
+        try:
+            image_id, score, xmin, ymin, xmax, ymax = line.rsplit(None, 5)  # An id may hold spaces.
+            values.append((float(score), float(xmin), float(ymin), float(xmax), float(ymax)))
+            images.append(numbers[image_id])
+        except ValueError:
+            raise LabelError(f"line {line_number} is not 'image score xmin ymin xmax ymax': {line[:80]!r}") from None
+        except KeyError:
+            raise LabelError(f"line {line_number} is for image '{image_id}', which is not in {split_name}") from None
+    array = np.array(values).reshape(-1, 5)
+    if len(faulty := np.flatnonzero(~np.isfinite(array).all(axis=1))):
+        raise LabelError(f"detection {faulty[0] + 1} has a number that is not finite")
+    return np.array(images, np.int64), array

@@ -1,0 +1,70 @@
+"""The figures in metrics.json, and their table."""
+
+from typing import Any
+
+import numpy as np
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from detector.data.index import DatasetIndex
+from detector.errors import DetectorError
+from detector.evaluation.coco import FIGURES, coco_scores
+from detector.evaluation.voc import class_curves, judge
+from detector.structures import Detections
+
+Metrics = dict[str, Any]
+HEADLINES = ("voc07_map", "voc_map", "coco_ap", "coco_ap50", "coco_ap75")
+# Each class's figure, the mean that it goes into, and its column's title.
+COLUMNS = (
+    ("voc07_ap", "voc07_map", "VOC07 AP"),
+    ("voc_ap", "voc_map", "VOC AP"),
+    ("coco_ap", "coco_ap", "COCO AP"),
+)
+
+
+def score(index: DatasetIndex, detections: Detections, coco: bool = False, coco_backend: str = "auto") -> Metrics:
+    """Fractions. A class with no objects in the split has no AP, and stays out of the means."""
+    curves = class_curves(judge(index, detections), index.class_counts(~index.ignored))
+    scored = [curve for curve in curves if curve.objects]
+    if not scored:
+        raise DetectorError(f"{index.name} has no objects to score on, other than difficult or crowd ones.")
+    per_class: Metrics = {
+        name: {
+            "objects": curve.objects,
+            "voc07_ap": curve.eleven_point_ap() if curve.objects else None,
+            "voc_ap": curve.area_ap() if curve.objects else None,
+        }
+        for name, curve in zip(index.classes, curves, strict=True)
+    }
+    metrics: Metrics = {
+        mean: float(np.mean([figures[key] for figures in per_class.values() if figures["objects"]]))
+        for key, mean, _ in COLUMNS[:2]
+    }
+    if coco:
+        figures, class_aps = coco_scores(index, detections, coco_backend)
+        metrics |= figures
+        for name, ap in zip(index.classes, class_aps, strict=True):
+            per_class[name]["coco_ap"] = ap
+    return metrics | {"split": index.name, "images": len(index), "per_class": per_class}
+
+
+def format_figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}"
+
+
+def metrics_tables(metrics: Metrics) -> list[Table]:
+    columns = [column for column in COLUMNS if column[1] in metrics]
+    table = Table(box=box.SIMPLE, show_footer=True)
+    table.add_column("Class", "mAP", overflow="fold")
+    table.add_column("Objects", str(sum(row["objects"] for row in metrics["per_class"].values())), justify="right")
+    for _, mean, title in columns:
+        table.add_column(title, format_figure(metrics[mean]), justify="right")
+    for name, row in metrics["per_class"].items():
+        table.add_row(Text(name), str(row["objects"]), *(format_figure(row[key]) for key, _, _ in columns))
+    if "coco_ap" not in metrics:
+        return [table]
+    coco = Table(box=None, show_header=False, padding=(0, 2))
+    for names in zip(FIGURES[:6], FIGURES[6:], strict=True):
+        coco.add_row(*(cell for name in names for cell in (name, format_figure(metrics[name]))))
+    return [table, coco]

@@ -1,0 +1,36 @@
+"""Pictures of a split's images with their detections or their true boxes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from detector.data.index import DatasetIndex
+from detector.images import read_image
+from detector.inference.drawing import draw_boxes, tile
+from detector.structures import Detections
+
+SHOWN_SCORE = 0.3
+SIDE = 400
+
+
+def picture_of_truth(index: DatasetIndex, image: int) -> np.ndarray:
+    rows = index.rows(image)
+    return draw_boxes(_read(index, image), index.boxes[rows], index.labels[rows], index.classes, longest_side=SIDE)
+
+
+def picture_of_detections(index: DatasetIndex, image: int, found: Detections, threshold: float) -> np.ndarray:
+    own = found.select(np.flatnonzero((found.images == image) & (found.scores >= threshold)))
+    return draw_boxes(_read(index, image), own.boxes, own.labels, index.classes, own.scores, longest_side=SIDE)
+
+
+def prediction_sheet(index: DatasetIndex, found: Detections) -> np.ndarray:
+    return tile([picture_of_detections(index, image, found, SHOWN_SCORE) for image in spread(len(index))])
+
+
+def spread(images: int, count: int = 12) -> Sequence[int]:
+    """A few image numbers from all through a split."""
+    return np.unique(np.linspace(0, images - 1, count).astype(int)).tolist()
+
+
+def _read(index: DatasetIndex, image: int) -> np.ndarray:
+    return read_image(index.paths[image], index.orientations[image])

@@ -1,0 +1,72 @@
+"""YOLOv2 as Darknet's .cfg, .weights and .names."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from detector.errors import DetectorError
+from detector.files import atomic_write
+from detector.models.backbones.darknet import DarknetBackbone
+from detector.models.darknet_files import darknet_tensors
+from detector.models.detector import Detector
+from detector.models.layers import DarknetConv
+from detector.models.yolov2.head import YoloHead
+
+HEADER = np.array([0, 2, 0, 0, 0], "<i4")  # Version 0.2.0, then a 64-bit count of images seen.
+Section = tuple[str, dict[str, Any]]
+
+
+def export_darknet(model: Detector, folder: Path) -> list[Path]:
+    sections = _sections(model)
+    text = "\n".join(f"[{kind}]\n" + "".join(f"{k}={v}\n" for k, v in keys.items()) for kind, keys in sections)
+    floats = [tensor.flatten().numpy().astype("<f4") for tensor in darknet_tensors(model)]
+    contents = {
+        folder / "model.cfg": text.encode(),
+        folder / "model.weights": b"".join(array.tobytes() for array in (HEADER, *floats)),
+        folder / "model.names": "".join(f"{' '.join(name.splitlines())}\n" for name in model.classes).encode(),
+    }
+    for path, content in contents.items():
+        with atomic_write(path) as file:
+            file.write(content)
+    return list(contents)
+
+
+def _sections(model: Detector) -> list[Section]:
+    backbone, head, size = model.backbone, model.head, model.preprocessing.size
+    if not isinstance(head, YoloHead) or not isinstance(backbone, DarknetBackbone):
+        raise DetectorError("Only YOLOv2 on backbone=darknet19 or tiny has a Darknet form. Use format=onnx.")
+    layers: list[Section] = []
+    stage_ends = []
+    for stage in backbone.stages:
+        layers += _layers(stage)
+        stage_ends.append(len(layers) - 1)
+    layers += _layers(head.trunk)
+    # A route names earlier layers by how far back they are.
+    layers.append(("route", {"layers": stage_ends[backbone.taps[0]] - len(layers)}))
+    layers += [*_layers(head.passthrough), ("reorg", {"stride": 2}), ("route", {"layers": "-1,-4"})]
+    layers += _layers(head.merge) + _layers(head.predictor)
+    anchors = head.arguments["anchors"]
+    region = {
+        "anchors": ", ".join(f"{float(width)},{float(height)}" for width, height in anchors),
+        "classes": len(model.classes),
+        "num": len(anchors),
+        "coords": 4,
+        "softmax": 1,
+        "bias_match": 1,
+    }
+    net = {"batch": 1, "subdivisions": 1, "width": size, "height": size, "channels": 3}
+    return [("net", net), *layers, ("region", region)]
+
+
+def _layers(module: nn.Module) -> list[Section]:
+    if isinstance(module, nn.MaxPool2d):
+        return [("maxpool", {"size": module.kernel_size, "stride": module.stride})]
+    conv = module.conv if isinstance(module, DarknetConv) else module
+    if not isinstance(conv, nn.Conv2d):
+        return [layer for child in module.children() for layer in _layers(child)]
+    shape = {"filters": conv.out_channels, "size": conv.kernel_size[0], "stride": conv.stride[0], "pad": 1}
+    if conv is module:
+        return [("convolutional", shape | {"activation": "linear"})]
+    return [("convolutional", {"batch_normalize": 1} | shape | {"activation": "leaky"})]

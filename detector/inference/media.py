@@ -1,0 +1,169 @@
+"""Predicting on files: finding them, and writing annotated copies and detections.json."""
+
+import glob
+import json
+import logging
+from collections import deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+
+from detector.console import progress
+from detector.data.folder import Folder
+from detector.errors import DetectorError
+from detector.files import atomic_write
+from detector.images import IMAGE_SUFFIXES, ImageError, read_image
+from detector.inference.drawing import save_picture
+from detector.inference.predictor import Prediction, Predictor
+from detector.threads import map_ahead
+
+log = logging.getLogger(__name__)
+
+VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv")
+DEFAULT_FPS = 25
+Record = dict[str, Any]
+
+
+class Source(NamedTuple):
+    path: Path
+    name: str  # Relative to what the sources have in common.
+
+    @property
+    def is_video(self) -> bool:
+        return self.path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def find_sources(source: str) -> list[Source]:
+    """A file, every picture and video under a folder, or those that a glob matches."""
+    path = Path(source).expanduser()
+    if path.is_file():
+        return [Source(path, path.name)]
+    if path.is_dir():
+        folder = Folder(path)
+        names = folder.pictures + [file for suffix in VIDEO_SUFFIXES for file in folder.files[suffix]]
+    else:
+        fixed = next((number for number, part in enumerate(path.parts) if glob.escape(part) != part), None)
+        if fixed is None:
+            raise DetectorError(f"There is no file or folder {source}.")
+        path, pattern = Path(*path.parts[:fixed]), str(Path(*path.parts[fixed:]))
+        matches = glob.glob(pattern, root_dir=path, recursive=True)  # noqa: PTH207 (pathlib's matches hidden files)
+        names = sorted({name for name in matches if name.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES)})
+    if not names:
+        raise DetectorError(f"{source} holds no pictures or videos.")
+    return [Source(path / name, name) for name in names]
+
+
+class MediaRun:
+    """One pass over some files. A file that cannot be read is named and passed over."""
+
+    def __init__(self, predictor: Predictor, folder: Path, draw: bool = True) -> None:
+        self.predictor, self.folder, self.draw = predictor, folder, draw
+        self.annotated = folder / "annotated"
+        self.failures = self.frames = self.objects = 0
+
+    def run(self, sources: list[Source]) -> None:
+        if any(source.path.resolve().is_relative_to(self.annotated.resolve()) for source in sources):
+            raise DetectorError(f"The sources in {self.annotated} would be overwritten. Choose another output_dir.")
+        self._names = {source.name for source in sources}
+        with atomic_write(self.folder / "detections.json") as file:
+            file.write(b"[")
+            for number, record in enumerate(self._records(sources)):
+                file.write(b",\n" if number else b"\n")
+                file.write(json.dumps(record).encode())
+            file.write(b"\n]\n")
+
+    def _records(self, sources: list[Source]) -> Iterator[Record]:
+        pictures = [source for source in sources if not source.is_video]
+        with progress("Predicting", len(pictures)) as advance:
+            readable = (entry for entry in map_ahead(_read, pictures) if self._is_readable(*entry))
+            for source, picture, found in map_ahead(self._save, self._predict(readable)):
+                advance(1)
+                yield self._record(source, picture, found)
+        for source in sources:
+            if source.is_video:
+                yield from self._video_records(source)
+
+    def _predict(self, entries: Iterable[tuple[Source, Any]]) -> Iterator[tuple[Source, np.ndarray, Prediction]]:
+        waiting: deque[tuple[Source, np.ndarray]] = deque()
+
+        def pictures() -> Iterator[np.ndarray]:
+            for entry in entries:
+                waiting.append(entry)
+                yield entry[1]
+
+        for found in self.predictor.stream(pictures()):
+            yield *waiting.popleft(), found
+
+    def _save(self, entry: tuple[Source, np.ndarray, Prediction]) -> tuple[Source, np.ndarray, Prediction]:
+        source, picture, found = entry
+        if self.draw:
+            save_picture(found.draw(picture), self._destination(source, ".jpg"))
+        return entry
+
+    def _video_records(self, source: Source) -> Iterator[Record]:
+        capture, writer, count = cv2.VideoCapture(str(source.path.absolute()), cv2.CAP_FFMPEG), None, 0
+        stated = int(max(capture.get(cv2.CAP_PROP_FRAME_COUNT), 0))
+        try:
+            with progress(source.name, stated or None) as advance:
+                for count, (_, frame, found) in enumerate(
+                    self._predict((source, f) for f in _frames(capture)), start=1
+                ):
+                    if self.draw:
+                        drawn = found.draw(frame)
+                        writer = writer or self._video_writer(source, capture.get(cv2.CAP_PROP_FPS), drawn)
+                        writer.write(cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR))
+                    advance(1)
+                    yield self._record(source, frame, found, frame=count - 1)
+        finally:
+            capture.release()
+            if writer:
+                writer.release()
+        if not count:
+            self._is_readable(source, ImageError(source.path, "the video is corrupt, or its codec is not supported"))
+        elif count < 0.95 * stated - 1:  # Some containers only estimate their length.
+            log.warning("%s states %d frames, but only %d could be read.", source.path, stated, count)
+
+    def _video_writer(self, source: Source, fps: float, frame: np.ndarray) -> cv2.VideoWriter:
+        path = self._destination(source, ".mp4").absolute()
+        codec = cv2.VideoWriter.fourcc(*"mp4v")
+        writer = cv2.VideoWriter(str(path), codec, fps if fps > 0 else DEFAULT_FPS, frame.shape[1::-1])
+        if not writer.isOpened():
+            raise DetectorError(f"Cannot write the video {path}. draw=false writes detections.json alone.")
+        return writer
+
+    def _destination(self, source: Source, suffix: str) -> Path:
+        """a.png becomes a.png.jpg, so that it cannot meet a.jpg's."""
+        name = source.name
+        while not name.lower().endswith(suffix) or (name != source.name and name in self._names):
+            name += suffix
+        (self.annotated / name).parent.mkdir(parents=True, exist_ok=True)
+        return self.annotated / name
+
+    def _is_readable(self, source: Source, picture: np.ndarray | ImageError) -> bool:
+        if isinstance(picture, ImageError):
+            self.failures += 1
+            log.warning("Passed over %s.", picture)
+        return not isinstance(picture, ImageError)
+
+    def _record(self, source: Source, picture: np.ndarray, found: Prediction, **more: int) -> Record:
+        self.frames += 1
+        self.objects += len(found.names)
+        rows = zip(found.names, found.scores.tolist(), found.boxes.round(3).tolist(), strict=True)
+        detections = [{"class": name, "score": round(score, 6), "box": box} for name, score, box in rows]
+        height, width, _ = picture.shape
+        return {"file": str(source.path), **more, "width": width, "height": height, "detections": detections}
+
+
+def _read(source: Source) -> tuple[Source, np.ndarray | ImageError]:
+    try:
+        return source, read_image(source.path)
+    except ImageError as error:
+        return source, error
+
+
+def _frames(capture: cv2.VideoCapture) -> Iterator[np.ndarray]:
+    while (result := capture.read())[0]:
+        yield cv2.cvtColor(result[1], cv2.COLOR_BGR2RGB)

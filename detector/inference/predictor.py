@@ -1,0 +1,83 @@
+"""A trained model as a function from pictures to named boxes."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, overload
+
+import numpy as np
+import torch
+
+from detector.hardware import choose_device
+from detector.images import PictureSource, as_picture
+from detector.inference.detect import default_batch_size, detect
+from detector.inference.drawing import draw_boxes
+from detector.models.backbones.base import Backbone
+from detector.models.checkpoint import read_checkpoint, restore_model
+from detector.models.detector import Detector
+from detector.threads import map_ahead
+
+DEFAULT_THRESHOLD = 0.25
+
+
+class Prediction(NamedTuple):
+    """What was found in one picture, best first."""
+
+    boxes: np.ndarray  # (N, 4) xyxy, in pixels of the picture as displayed
+    scores: np.ndarray  # (N,)
+    labels: np.ndarray  # (N,), positions in the predictor's classes
+    names: list[str]
+
+    def draw(self, picture: PictureSource) -> np.ndarray:
+        """The picture with these boxes on it, as RGB."""
+        names = dict(zip(self.labels.tolist(), self.names, strict=True))
+        return draw_boxes(as_picture(picture), self.boxes, self.labels, names, self.scores)
+
+
+class Predictor:
+    def __init__(self, model: Detector, device: str = "auto", batch_size: int | None = None) -> None:
+        self.model = model.place(choose_device(device)).eval()
+        self.classes = model.classes
+        self.batch_size = batch_size or default_batch_size(self.model.mean.device)
+
+    @overload
+    def __call__(self, pictures: PictureSource) -> Prediction: ...
+    @overload
+    def __call__(self, pictures: list[PictureSource] | tuple[PictureSource, ...]) -> list[Prediction]: ...
+    def __call__(self, pictures):  # type: ignore[no-untyped-def]
+        """A path, a PIL image or an RGB array gives a Prediction; a list of them gives a list."""
+        return list(self.stream(pictures)) if isinstance(pictures, list | tuple) else next(self.stream([pictures]))
+
+    def stream(self, pictures: Iterable[PictureSource]) -> Iterator[Prediction]:
+        """Any number of pictures, read ahead and batched, in flat memory."""
+        prepared = map_ahead(self._prepare, pictures)
+        while batch := list(islice(prepared, self.batch_size)):
+            inputs, image_sizes = map(np.stack, zip(*batch, strict=True))
+            found = detect(self.model, torch.from_numpy(inputs), image_sizes)
+            for number in range(len(batch)):
+                _, boxes, scores, labels = found.select(found.images == number)
+                yield Prediction(boxes, scores, labels, [self.classes[label] for label in labels])
+
+    def _prepare(self, source: PictureSource) -> tuple[np.ndarray, tuple[int, ...]]:
+        picture = as_picture(source)
+        return self.model.preprocessing.fit(picture), picture.shape[1::-1]
+
+
+def load(
+    path: str | Path,
+    threshold: float | None = DEFAULT_THRESHOLD,
+    device: str = "auto",
+    batch_size: int | None = None,
+    backbone: Backbone | None = None,
+) -> Predictor:
+    """A predictor from a checkpoint, offline.
+
+    threshold: the score that a box must exceed; None for the low one that evaluation uses.
+    backbone: a fresh instance, if the model was trained with a backbone of your own.
+    """
+    path = Path(path).expanduser()
+    model = restore_model(read_checkpoint(path), path, backbone)
+    if threshold is not None:
+        model.postprocessing = replace(model.postprocessing, score_threshold=threshold)
+    return Predictor(model, device, batch_size)

@@ -1,0 +1,95 @@
+"""What every backbone offers."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from detector.errors import DetectorError
+from detector.preprocessing import Color
+
+
+class Backbone(nn.Module):
+    """Maps normalised (B, 3, H, W) images to one feature map for each stride that it was asked for."""
+
+    arguments: dict[str, Any]  # The constructor's, for checkpoints.
+    # The input that the weights expect, on RGB from 0 to 255. Loading weights may change it.
+    mean: Color = (123.675, 116.28, 103.53)
+    std: Color = (58.395, 57.12, 57.375)
+    frozen_stages = 0
+    frozen_norms = False
+
+    def load_pretrained(self, path: Path | None) -> None:
+        """Loads ImageNet weights from a file, or given None, from where they are published."""
+        raise DetectorError(f"{type(self).__name__} has no pretrained weights. Set backbone.weights=null.")
+
+    def split_stages(self) -> Sequence[nn.Module]:
+        """The layers in order, in the groups that are frozen together."""
+        return list(self.children())
+
+    def freeze(self, stages: int, norms: bool = False) -> None:
+        """Stops the first stages from learning, BatchNorm statistics included; with `norms`, every BatchNorm too."""
+        available = self.split_stages()
+        if not 0 <= stages <= len(available):
+            raise DetectorError(f"frozen_stages must be from 0 to {len(available)} here, not {stages}.")
+        self.frozen_stages, self.frozen_norms = stages, norms
+        for part in self._frozen_parts():
+            part.requires_grad_(False)
+        self.train(self.training)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for part in self._frozen_parts():
+            part.eval()
+        return self
+
+    def _frozen_parts(self) -> list[nn.Module]:
+        norms = [layer for layer in self.modules() if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm)]
+        return [*self.split_stages()[: self.frozen_stages], *(norms if self.frozen_norms else [])]
+
+    @torch.no_grad()
+    def feature_shapes(self, size: int) -> list[tuple[int, ...]]:
+        """The (C, H, W) of each feature map for a square input."""
+        was_training = self.training
+        no_images = next(self.parameters()).new_zeros(0, 3, size, size)
+        try:
+            return [tuple(feature.shape[1:]) for feature in self.eval()(no_images)]
+        except RuntimeError as error:
+            raise DetectorError(f"{type(self).__name__} cannot take inputs of size {size}: {error}") from error
+        finally:
+            self.train(was_training)
+
+
+class StagedBackbone(Backbone):
+    """A chain of stages, each ending at twice the stride of the one before. Unused stages are dropped."""
+
+    def __init__(self, stages: dict[int, nn.Module], strides: Sequence[int]) -> None:
+        super().__init__()
+        self.taps = stage_numbers(type(self).__name__, list(stages), strides)
+        self.stages = nn.ModuleList(list(stages.values())[: self.taps[-1] + 1])
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        features = []
+        for number, stage in enumerate(self.stages):
+            images = stage(images)
+            if number in self.taps:
+                features.append(images)
+        return features
+
+    def split_stages(self) -> Sequence[nn.Module]:
+        return list(self.stages)
+
+    def convolutions(self) -> list[nn.Conv2d]:
+        return [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
+
+
+def stage_numbers(name: str, available: Sequence[int], wanted: Sequence[int]) -> list[int]:
+    """Which stage gives each of the `wanted` strides."""
+    if not wanted or not set(wanted) <= set(available):
+        raise DetectorError(
+            f"The detector needs feature maps at strides {list(wanted)}, but {name} has {list(available)}. "
+            "Choose another backbone."
+        )
+    return sorted(available.index(stride) for stride in wanted)

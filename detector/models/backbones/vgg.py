@@ -1,0 +1,95 @@
+"""VGG-16 as SSD uses it."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from detector.errors import DetectorError
+from detector.models.backbones.base import StagedBackbone
+from detector.models.layers import RescalableConv
+from detector.models.weight_files import hub_weights, read_state_dict
+
+# Where the convolutions stand in the layer lists of published weight files.
+CONV_POSITIONS = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28)
+CONV6_CONV7_POSITIONS = (31, 33)
+CAFFE_MEAN = (123.0, 117.0, 104.0)
+
+
+class VGG16(StagedBackbone):
+    """conv4_3 at stride 8 and conv7 at stride 16."""
+
+    def __init__(self, strides: Sequence[int] = (8, 16)) -> None:
+        stages: dict[int, nn.Module] = {
+            1: nn.Sequential(*_convolutions(3, 64, 64)),
+            2: nn.Sequential(*_pool(), *_convolutions(64, 128, 128)),
+            4: nn.Sequential(*_pool(), *_convolutions(128, 256, 256, 256)),
+            8: nn.Sequential(*_pool(ceil_mode=True), *_convolutions(256, 512, 512, 512), nn.ReLU(inplace=True)),
+            16: nn.Sequential(
+                nn.MaxPool2d(2),
+                *_convolutions(512, 512, 512, 512),
+                *_pool(kernel=3, stride=1),
+                RescalableConv(512, 1024, 3, padding=6, dilation=6),
+                nn.ReLU(inplace=True),
+                RescalableConv(1024, 1024, 1),
+                nn.ReLU(inplace=True),
+            ),
+        }
+        super().__init__(stages, strides)
+        self.arguments = {"strides": list(strides)}
+        for conv in self.convolutions():
+            nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")
+            nn.init.zeros_(conv.get_parameter("bias"))
+
+    def load_pretrained(self, path: Path | None) -> None:
+        """Reads timm's or torchvision's classifier, or ssd.pytorch's vgg16_reducedfc.pth."""
+        path = path or hub_weights("timm/vgg16.tv_in1k")
+        state = read_state_dict(path)
+        try:
+            if "0.weight" in state:
+                self.load_caffe_layers(state)
+            else:
+                self._load_layers(_classifier_layers(state))
+        except (KeyError, RuntimeError) as error:
+            raise DetectorError(f"{path} does not hold VGG-16's weights: {error}") from error
+
+    def load_caffe_layers(self, state: dict[str, Tensor]) -> None:
+        """Loads layers named by position, converted from Caffe and so trained on unscaled pixels."""
+        self._load_layers([_layer(state, str(position)) for position in CONV_POSITIONS + CONV6_CONV7_POSITIONS])
+        self.mean, self.std = CAFFE_MEAN, (1.0, 1.0, 1.0)
+
+    @torch.no_grad()
+    def _load_layers(self, layers: list[tuple[Tensor, Tensor]]) -> None:
+        for conv, (weight, bias) in zip(self.convolutions(), layers, strict=False):
+            conv.load_state_dict({"weight": weight, "bias": bias})
+
+
+def _convolutions(*channels: int) -> list[nn.Module]:
+    """3x3 convolutions with ReLUs between them. The last ReLU is left to follow the pooling."""
+    layers: list[nn.Module] = []
+    for in_channels, out_channels in pairwise(channels):
+        layers += [nn.Conv2d(in_channels, out_channels, 3, padding=1), nn.ReLU(inplace=True)]
+    return layers[:-1]
+
+
+def _pool(kernel: int = 2, stride: int = 2, ceil_mode: bool = False) -> list[nn.Module]:
+    # Max-pooling and ReLU commute, and pooling first leaves the ReLU a quarter of the values.
+    return [nn.MaxPool2d(kernel, stride, (kernel - 1) // 2, ceil_mode=ceil_mode), nn.ReLU(inplace=True)]
+
+
+def _layer(state: dict[str, Tensor], name: str) -> tuple[Tensor, Tensor]:
+    return state[f"{name}.weight"], state[f"{name}.bias"]
+
+
+def _classifier_layers(state: dict[str, Tensor]) -> list[tuple[Tensor, Tensor]]:
+    """The 13 convolutions, then conv6 and conv7: every 4th channel and 3rd tap of the dense layers."""
+    from_timm = "pre_logits.fc1.weight" in state
+    fc6, bias6 = _layer(state, "pre_logits.fc1" if from_timm else "classifier.0")
+    fc7, bias7 = _layer(state, "pre_logits.fc2" if from_timm else "classifier.3")
+    return [
+        *(_layer(state, f"features.{position}") for position in CONV_POSITIONS),
+        (fc6.view(4096, 512, 7, 7)[::4, :, ::3, ::3], bias6[::4]),
+        (fc7.view(4096, 4096, 1, 1)[::4, ::4], bias7[::4]),
+    ]

@@ -1,0 +1,55 @@
+"""Layers that backbones and heads share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+
+class DarknetConv(nn.Sequential):
+    """Convolution, BatchNorm and leaky ReLU."""
+
+    def __init__(self, in_channels: int, out_channels: int, kernel: int, stride: int = 1) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(in_channels, out_channels, kernel, stride, kernel // 2, bias=False)
+        self.norm = nn.BatchNorm2d(out_channels)
+        self.activation = nn.LeakyReLU(0.1, inplace=True)
+
+
+class RescalableConv(nn.Conv2d):
+    """A convolution before a ReLU, with no normalisation, whose starting scale means nothing."""
+
+
+@contextmanager
+def buffers_restored(model: nn.Module) -> Iterator[None]:
+    """Lets a model run in training mode and leave no mark on its BatchNorm statistics."""
+    saved = [buffer.clone() for buffer in model.buffers()]
+    yield
+    for buffer, value in zip(model.buffers(), saved, strict=True):
+        buffer.copy_(value)
+
+
+@torch.no_grad()
+def rescale_activations(model: nn.Module, images: Tensor) -> list[float]:
+    """Scales each RescalableConv so that its output has an RMS of 1 on `images`. Returns the factors.
+
+    SSD's deeper sources start up to 200 times weaker than its first, so a short run would learn small objects
+    alone.
+    """
+    factors = []
+
+    def rescale(conv: nn.Module, _: object, output: Tensor) -> Tensor:
+        rms = output.relu().square().mean().sqrt().item()
+        factors.append(1 / rms if rms > 0 else 1.0)
+        for parameter in conv.parameters():
+            parameter.mul_(factors[-1])
+        return output * factors[-1]
+
+    hooks = [conv.register_forward_hook(rescale) for conv in model.modules() if isinstance(conv, RescalableConv)]
+    if hooks:
+        with buffers_restored(model):
+            model(images)
+    for hook in hooks:
+        hook.remove()
+    return factors

@@ -1,0 +1,1 @@
+"""SSD: priors, head, matching and the MultiBox loss."""

@@ -1,0 +1,52 @@
+"""SSD's training objective."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torchvision.ops import box_convert
+
+from detector.errors import require_positive
+from detector.models.ssd.head import SSDOutput
+from detector.models.ssd.matching import UNMATCHED, match_priors
+from detector.models.ssd.priors import encode
+from detector.structures import Loss, Targets
+
+BACKGROUND = 0
+
+
+class MultiBoxLoss(nn.Module):
+    """Smooth L1 on matched priors, and cross-entropy on them and on the hardest of the rest."""
+
+    def __init__(self, iou_threshold: float = 0.5, negatives_per_positive: float = 3) -> None:
+        super().__init__()
+        require_positive(iou_threshold=iou_threshold, negatives_per_positive=negatives_per_positive)
+        self.iou_threshold = iou_threshold
+        self.negatives_per_positive = negatives_per_positive
+
+    def forward(self, output: SSDOutput, targets: Targets, images_seen: Tensor) -> Loss:
+        priors = box_convert(output.priors_cxcywh, "cxcywh", "xyxy")
+        matches = match_priors(targets, priors, self.iou_threshold)
+        positive = matches != UNMATCHED  # (B, P)
+        numbers = matches.clamp(min=0)
+        boxes = targets.boxes.gather(1, numbers[..., None].expand(-1, -1, 4))
+        classes = torch.where(positive, targets.labels.gather(1, numbers) + 1, BACKGROUND)
+
+        offsets = encode(boxes, output.priors_cxcywh, output.variances)
+        box_errors = F.smooth_l1_loss(output.offsets.float(), offsets, reduction="none").sum(dim=-1)
+        class_errors = F.cross_entropy(
+            output.logits.float().flatten(0, 1), classes.flatten(), reduction="none"
+        ).view_as(classes)
+        negative = self.hard_negatives(class_errors.detach(), positive)
+        sums = {
+            "localization": (box_errors * positive).sum(),
+            "confidence": (class_errors * (positive | negative)).sum(),
+        }
+        return Loss(sums, normalizer=positive.sum())
+
+    def hard_negatives(self, class_errors: Tensor, positive: Tensor) -> Tensor:
+        """(B, P) -> (B, P): in each image, the background priors with the largest errors."""
+        # An image with no boxes counts as having one positive, so that it too teaches what background is.
+        wanted = self.negatives_per_positive * positive.sum(dim=1, keepdim=True).clamp(min=1)
+        hardest_first = class_errors.masked_fill(positive, -1).argsort(dim=1, descending=True, stable=True)
+        is_wanted = torch.arange(positive.shape[1], device=positive.device) < wanted
+        return torch.zeros_like(positive).scatter(1, hardest_first, is_wanted) & ~positive

@@ -1,0 +1,1 @@
+"""YOLOv2: head, target building and loss."""

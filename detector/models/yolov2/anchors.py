@@ -1,0 +1,39 @@
+"""Anchors fitted to a data set's boxes by k-means, with 1 - IoU as the distance."""
+
+import numpy as np
+
+from detector.boxes import shape_iou
+from detector.errors import DetectorError
+
+RESTARTS, ROUNDS, MAX_SHAPES = 8, 100, 20_000
+
+
+def mean_iou(shapes: np.ndarray, anchors: np.ndarray) -> float:
+    """How well each of (N, 2) shapes is matched by its nearest anchor, on average."""
+    return float(shape_iou(shapes, anchors).max(axis=1).mean())
+
+
+def fit_anchors(shapes: np.ndarray, count: int, seed: int = 0) -> np.ndarray:
+    """(N, 2) widths and heights -> (count, 2), smallest first: the best of a few runs."""
+    rng = np.random.default_rng(seed)
+    shapes = rng.permutation(shapes)[:MAX_SHAPES]
+    distinct = np.unique(shapes, axis=0)
+    if not 0 < count <= len(distinct):
+        raise DetectorError(f"count must be from 1 to {len(distinct)}, the number of distinct box shapes, not {count}.")
+    runs = [_k_means(shapes, rng.choice(distinct, count, replace=False)) for _ in range(RESTARTS)]
+    best = max(runs, key=lambda anchors: mean_iou(shapes, anchors))
+    return best[best.prod(axis=1).argsort()]
+
+
+def _k_means(shapes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+    for _ in range(ROUNDS):
+        nearest = shape_iou(shapes, anchors).argmax(axis=1)
+        members = (shapes[nearest == number] for number in range(len(anchors)))
+        # Medians, since a few large boxes would drag a mean away from the best IoU.
+        moved = np.array(
+            [np.median(own, axis=0) if len(own) else old for own, old in zip(members, anchors, strict=True)]
+        )
+        if (moved == anchors).all():
+            break
+        anchors = moved
+    return anchors

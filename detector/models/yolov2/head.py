@@ -1,0 +1,115 @@
+"""Everything of YOLOv2 above the backbone, and what its outputs mean."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torchvision.ops import box_convert
+
+from detector.errors import DetectorError
+from detector.models.detector import Head
+from detector.models.layers import DarknetConv
+
+MAX_LOG_SCALE = 10.0  # Keeps exp() finite on an untrained model's outputs.
+
+
+class YoloOutput(NamedTuple):
+    """A slot is one anchor in one cell. The S = H x W x A slots are in the order row, column, anchor."""
+
+    raw: Tensor  # (B, S, 5 + C): tx, ty, tw, th, objectness, class logits
+    anchors_wh: Tensor  # (A, 2), in cells
+    grid_hw: tuple[int, int]
+
+    def boxes_in_cells(self) -> Tensor:
+        """(B, S, 4) xyxy: each box is centred at cell + sigmoid(t), and has the size anchor x exp(t)."""
+        height, width = self.grid_hw
+        t = self.raw[..., :4].float().unflatten(1, (height, width, -1))  # (B, H, W, A, 4)
+        columns, rows = (torch.arange(length, device=t.device) for length in (width, height))
+        cells = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1)[:, :, None]
+        centre = cells + t[..., :2].sigmoid()
+        size = self.anchors_wh * t[..., 2:].clamp(max=MAX_LOG_SCALE).exp()
+        return box_convert(torch.cat([centre, size], dim=-1).flatten(1, 3), "cxcywh", "xyxy")
+
+    def image_in_cells(self) -> Tensor:
+        """(4,): the factors that take xyxy from fractions of the input to cells."""
+        height, width = self.grid_hw
+        # Filled on the device: a copy from the host could not be captured in a CUDA graph.
+        return torch.stack([self.anchors_wh.new_full((), length) for length in (width, height) * 2])
+
+
+def reorg(features: Tensor) -> Tensor:
+    """(B, C, H, W) -> (B, 4C, H/2, W/2) in Darknet's order, which its published weights depend on.
+
+    This is not `pixel_unshuffle`: Darknet first reads the block as if it were (C/4, 2H, 2W).
+    """
+    batch, channels, height, width = features.shape
+    phases = features.reshape(batch, channels // 4, height, 2, width, 2).permute(0, 3, 5, 1, 2, 4)
+    return phases.reshape(batch, 4 * channels, height // 2, width // 2)
+
+
+class YoloHead(Head):
+    anchors_wh: Tensor
+
+    def __init__(
+        self,
+        feature_shapes: Sequence[Sequence[int]],
+        num_classes: int,
+        anchors: Sequence[Sequence[float]],
+        channels: int = 1024,
+        passthrough_channels: int = 64,
+        output_std: float | None = None,
+        object_prior: float | None = None,
+    ) -> None:
+        """
+        anchors: the width and height of each, in cells.
+        output_std: the deviation that the last layer's weights start with; None for torch's default.
+        object_prior: the objectness that each slot starts at; None for one half.
+        """
+        super().__init__()
+        if len(feature_shapes) != 2 or feature_shapes[0][1] != 2 * feature_shapes[1][1]:
+            raise DetectorError(
+                "YOLOv2 needs two feature maps, the first twice as wide as the second, but got "
+                f"{[shape[1] for shape in feature_shapes]} cells. The input size must be a multiple of 32."
+            )
+        if not anchors or any(len(anchor) != 2 or min(anchor) <= 0 for anchor in anchors):
+            raise DetectorError(f"Each anchor must be a positive width and height, but they are {anchors}.")
+        self.arguments = {
+            "anchors": [list(anchor) for anchor in anchors],
+            "channels": channels,
+            "passthrough_channels": passthrough_channels,
+        }
+        self.num_classes = num_classes
+        self.cells = feature_shapes[1][1]  # Along a side, at the model's own input size.
+        self.register_buffer("anchors_wh", torch.tensor(anchors, dtype=torch.float32), persistent=False)
+        fine, coarse = (shape[0] for shape in feature_shapes)
+        # The layers stand in the order of Darknet's weight files.
+        self.trunk = nn.Sequential(DarknetConv(coarse, channels, 3), DarknetConv(channels, channels, 3))
+        self.passthrough = DarknetConv(fine, passthrough_channels, 1)
+        self.merge = DarknetConv(4 * passthrough_channels + channels, channels, 3)
+        self.predictor = nn.Conv2d(channels, len(anchors) * (5 + num_classes), 1)
+        if output_std is not None:
+            nn.init.normal_(self.predictor.weight, std=output_std)
+        if object_prior is not None:
+            bias = self.predictor.get_parameter("bias").detach()
+            bias.view(len(anchors), -1)[:, 4] = math.log(object_prior / (1 - object_prior))
+
+    def box_shapes(self) -> Tensor:
+        return self.anchors_wh / self.cells
+
+    def output_layers(self) -> list[nn.Module]:
+        return [self.predictor]
+
+    def forward(self, features: list[Tensor]) -> YoloOutput:
+        fine, coarse = features
+        # Without this the concatenation, and the largest convolution after it, would leave channels_last.
+        detail = reorg(self.passthrough(fine)).contiguous(memory_format=torch.channels_last)
+        grid = self.predictor(self.merge(torch.cat([detail, self.trunk(coarse)], dim=1)))
+        raw = grid.permute(0, 2, 3, 1).flatten(1).unflatten(1, (-1, 5 + self.num_classes))
+        return YoloOutput(raw, self.anchors_wh, (grid.shape[2], grid.shape[3]))
+
+    def decode(self, output: YoloOutput) -> tuple[Tensor, Tensor]:
+        raw = output.raw.float()
+        scores = raw[..., 4:5].sigmoid() * raw[..., 5:].softmax(dim=-1)
+        return output.boxes_in_cells() / output.image_in_cells(), scores

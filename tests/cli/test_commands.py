@@ -1,0 +1,218 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import detector
+from detector.distributed import current_process
+from detector.models.backbones.darknet import TinyNet
+from tests.data import exports
+from tests.helpers import REPOSITORY, cli, mistake, write
+
+
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+def test_the_demo_learns_and_eval_repeats_its_figures(demo_run, tmp_path):
+    trained = read_json(demo_run / "metrics.json")
+    assert trained["voc07_map"] >= 0.8
+    del trained["step"]
+    assert "triangle" in cli("eval", f"checkpoint={demo_run / 'last.pt'}", f"output_dir={tmp_path}")
+    assert read_json(tmp_path / "metrics.json") == trained
+    data = "data=shapes", f"data.root={yaml.safe_load((demo_run / 'config.yaml').read_text())['data']['root']}"
+    for results in ("results", "results.json"):
+        cli("eval", f"detections={tmp_path / results}", *data, f"output_dir={tmp_path / 'again'}")
+        again = read_json(tmp_path / "again/metrics.json")
+        assert (again["voc07_map"], again["coco_ap"]) == pytest.approx(
+            (trained["voc07_map"], trained["coco_ap"]), abs=1e-3
+        )
+
+
+def test_what_a_run_leaves(demo_run):
+    names = {
+        "last.pt",
+        "best.pt",
+        "metrics.json",
+        "config.yaml",
+        "train.log",
+        "report.html",
+        "samples.jpg",
+        "predictions.jpg",
+    }
+    assert names <= {path.name for path in demo_run.iterdir()}
+    tags = EventAccumulator(str(demo_run / "tensorboard")).Reload().Tags()
+    terms = ["box", "iou", "class"] if demo_run.name == "yolov2" else ["localization", "confidence"]
+    assert {"train/lr", "eval/voc07_map", "voc07_ap/circle", *(f"loss/{term}" for term in terms)} <= set(
+        tags["scalars"]
+    )
+    assert set(tags["images"]) == {"augmented_samples", "predictions"}
+
+    last, best = (torch.load(demo_run / name, weights_only=True) for name in ("last.pt", "best.pt"))
+    assert list(last) == ["format_version", "model", "weights", "about", "training"]
+    assert best["about"]["chosen_by"]["split"] == "test"
+    assert best["about"]["chosen_by"]["score"] == max(
+        point["voc07_map"] for point in last["training"]["history"]["scores"]
+    )
+    assert "detector." not in str([last["model"], last["about"], last["training"]["identity"]])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("train model=ssd30", "Did you mean ssd300?"),
+        ("train data=vco", "Did you mean voc?"),
+        ("train modle=yolov2", "Did you mean model?"),
+        ("train trainer.stpes=5", "Did you mean trainer.steps?"),
+        ("train batch_size=5", "Did you mean trainer.batch_size?"),
+        ("train model=yolov2 model.head.anchor=[]", "Did you mean model.head.anchors?"),
+        ("train trainer.steps=many", "trainer.steps must be a whole number"),
+        ("train trainer.batch_size=0", "trainer.batch_size must be above 0"),
+        ("train trainer.lr=fast", "trainer.lr must be a number"),
+        ("train recipe.optimizer=adam", "Did you mean adamw?"),
+        ("train recipe=classic", "no settings for model=ssd300"),
+        ("train trainer.device=gpu", "auto, cpu, cuda"),
+        ("train data=custom", "needs data.root"),
+        ("train data=custom data.root=nowhere", "does not exist"),
+        ("train yolov2", "key=value"),
+        ("eval", "checkpoint=FILE"),
+        ("eval checkpoint=nowhere.pt", "no file nowhere.pt"),
+        ("predict sorce=a.jpg", "Did you mean source?"),
+    ],
+)
+def test_a_mistake_gets_a_short_message_and_leaves_nothing(arguments, expected):
+    message = mistake(*arguments.split())
+    assert expected in message
+    assert len(message) < 300
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(("argument", "code"), [("--help", 0), ("model=yolo2", 1), ("trainer.steps=x", 1)])
+def test_help_and_mistakes_do_not_wait_for_torch(argument, code):
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", REPOSITORY / "train.py", argument], capture_output=True, text=True
+    )
+    assert result.returncode == code
+    assert " torch\n" not in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(("layout", "model"), [(exports.roboflow_coco, "ssd300"), (exports.ultralytics, "yolov2")])
+def test_own_data_at_an_awkward_path_fine_tunes_from_a_checkpoint(layout, model, demo_runs, tmp_path):
+    scenes = {
+        split: {stem: [(name.replace("cat", "circle"), box) for name, box in found] for stem, found in images.items()}
+        for split, images in exports.SCENES.items()
+    }
+    root, out = tmp_path / "données (v2), 50% a=b ${x}", tmp_path / "out é=${y}"
+    layout(root, scenes)
+    start = demo_runs(model) / "best.pt"
+    printed = cli(
+        "train", f"checkpoint={start}", "data=custom", f"data.root={root}", "trainer.steps=2", f"output_dir={out}"
+    )
+    assert "Kept the outputs of 1 classes: circle\nNew classes: dog" in printed
+    old, new = (detector.load(path).model for path in (start, out / "last.pt"))
+    assert (new.classes, new.preprocessing) == (["circle", "dog"], old.preprocessing)
+    torch.testing.assert_close(new.backbone.stages[1].state_dict(), old.backbone.stages[1].state_dict(), atol=0, rtol=0)
+    assert "val, 2 images" in cli("eval", f"checkpoint={out / 'last.pt'}")
+    assert "class 'dog', which the model does not know" in mistake(
+        "eval", f"checkpoint={start}", "data=custom", f"data.root={root}"
+    )
+
+
+def test_default_outputs_never_go_into_the_data():
+    exports.devkit(Path(), exports.SCENES)
+    assert "inside the data set" in mistake("check", "data=custom", "data.root=.", "backbone=tiny")
+
+
+class OwnBackbone(TinyNet):
+    pass
+
+
+def test_a_backbone_of_ones_own_loads_when_it_is_named_again(quick, tmp_path):
+    write(tmp_path / "mine/backbone/own.yaml", f"_target_: {__name__}.OwnBackbone\nwidth: 8\nweights: null\n")
+    own, last = ("--config-dir", tmp_path / "mine", "backbone=own"), tmp_path / "run/last.pt"
+    for steps in (1, 2):
+        cli("train", *own, *quick, f"trainer.steps={steps}", f"output_dir={last.parent}")
+    assert "backbone of your own" in mistake("eval", f"checkpoint={last}")
+    assert "mAP" in cli("eval", *own, f"checkpoint={last}")
+    assert detector.load(last, backbone=OwnBackbone([8, 16], width=8)).classes == ["circle", "square", "triangle"]
+
+
+def test_check_counts_draws_and_lists(tmp_path):
+    root, out = tmp_path / "set", tmp_path / "out"
+    exports.labelimg_beside(root, exports.SCENES)
+    write(root / "val/d.xml", exports.voc_xml([("$x_{ 猫", (1, 1, 2, 2)), ("cat", (0, 12, 48, 48))]))
+    write(root / "val/bare.jpg", (root / "val/d.jpg").read_bytes())
+    arguments = "data=custom", f"data.root={root}", "backbone=tiny", f"output_dir={out}"
+    cli("check", *arguments)
+    summary = read_json(out / "check.json")
+    assert (summary["classes"], summary["images"], summary["boxes"]) == (["$x_{ 猫", "cat", "dog"], 5, 6)
+    assert {name: (split["images"], split["boxes"]) for name, split in summary["splits"].items()} == {
+        "train": (3, 3),
+        "val": (2, 3),
+    }
+    causes = {Path(problem["file"]).name: problem["cause"] for problem in summary["problems"]}
+    assert list(causes) == ["bare.jpg", "a.jpg", "d.jpg"]
+    assert all(
+        word in cause
+        for word, cause in zip(["no annotation", "more than one split", "no prior"], causes.values(), strict=True)
+    )
+    assert {"class_counts.png", "box_sizes.png", "samples.jpg"} <= {path.name for path in out.iterdir()}
+
+    write(root / "train/c.jpg", (root / "train/c.jpg").read_bytes()[:-30])
+    assert "train/c.jpg: the image is corrupt or cut short" in mistake("check", *arguments)
+    assert read_json(out / "check.json")["problems"][0]["severity"] == "error"
+
+
+def test_fitted_anchors_gain_and_their_override_trains(quick, tmp_path):
+    printed = cli("anchors", *quick, "count=2", f"output_dir={tmp_path}")
+    result = read_json(tmp_path / "anchors.json")
+    assert result["mean_iou"] > max(result["mean_iou_before"], 0.7)
+    assert result["override"] in printed
+    cli("train", *quick, "model=yolov2", result["override"], "trainer.steps=1", f"output_dir={tmp_path / 'run'}")
+    assert detector.load(tmp_path / "run/last.pt").model.head.arguments["anchors"] == result["anchors"]
+
+
+def test_a_profile_says_where_the_time_goes(quick, tmp_path):
+    printed = cli("train", *quick, "trainer.steps=7", "trainer.profile=true", f"output_dir={tmp_path}")
+    assert "waiting for the loader" in printed
+    assert "convolution" in printed
+    assert read_json(tmp_path / "trace.json")["traceEvents"]
+
+
+def test_a_sweep_through_submitit_runs_each_job_on_its_ranks(quick, tmp_path):
+    launcher = "hydra/launcher=submitit_local", "hydra.launcher.tasks_per_node=2"
+    command = [
+        sys.executable,
+        REPOSITORY / "train.py",
+        *launcher,
+        *quick,
+        "trainer.steps=2",
+        "seed=1,2",
+        f"output_dir={tmp_path}",
+    ]
+    subprocess.run(command, check=True, capture_output=True, timeout=240)
+    for job in (0, 1):
+        assert yaml.safe_load((tmp_path / f"{job}/config.yaml").read_text())["seed"] == job + 1
+        assert "CPU x2" in (tmp_path / f"{job}/train.log").read_text()
+        assert read_json(tmp_path / f"{job}/metrics.json")["step"] == 2
+
+
+@pytest.mark.parametrize(
+    ("environment", "place", "cpus"),
+    [
+        ({"SLURM_NTASKS": 4, "SLURM_PROCID": 0, "SLURM_LOCALID": 0, "SLURM_CPUS_ON_NODE": 6}, (1, 0, 0), 6),
+        ({"SLURM_STEP_NUM_TASKS": 8, "SLURM_PROCID": 5, "SLURM_LOCALID": 1, "SLURM_CPUS_PER_TASK": 3}, (8, 5, 1), 3),
+        ({"WORLD_SIZE": 4, "RANK": 3, "LOCAL_RANK": 3, "LOCAL_WORLD_SIZE": 4}, (4, 3, 3), 16),
+    ],
+)
+def test_a_process_finds_its_rank_and_its_cores(environment, place, cpus, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64))
+    for name, value in environment.items():
+        monkeypatch.setenv(name, str(value))
+    assert (current_process(), current_process().cpus) == (place, cpus)

@@ -1,0 +1,171 @@
+import contextlib
+import io
+import json
+import multiprocessing
+import os
+import socket
+import sys
+import time
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+from hydra import compose, initialize_config_dir
+from PIL import Image
+
+from detector.cli import run
+from detector.cli.models import fresh_model
+from detector.cli.overrides import CONFIG_FOLDER
+from detector.data.batches import pad_targets
+from detector.data.indexing import build_index
+from detector.data.labels import LabelledImage, Split
+from detector.structures import Detections
+
+REPOSITORY = Path(__file__).parents[1]
+
+# Forked from a process that has imported torch, so that a test's processes start at once.
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["tests.helpers", "detector.cli.train", "detector.cli.eval"])
+
+
+def golden(name):
+    return json.loads((REPOSITORY / "tests/golden" / name).read_text())
+
+
+def normal(seed, shape, scale=1):
+    return torch.from_numpy((scale * np.random.RandomState(seed).standard_normal(shape)).astype(np.float32))
+
+
+def targets_of(images):
+    return pad_targets([(np.reshape(image["boxes"], (-1, 4)), np.array(image["labels"])) for image in images])
+
+
+def random_images(rng, counts, classes=20):
+    images = []
+    for count in counts:
+        sides = np.exp(rng.uniform(np.log(0.02), 0, (count, 2)))
+        corners = rng.random((count, 2)) * (1 - sides)
+        boxes = np.concatenate([corners, corners + sides], axis=1).astype(np.float32)
+        images.append({"boxes": boxes.tolist(), "labels": rng.integers(0, classes, count).tolist()})
+    return images
+
+
+def plain_iou(a, b):
+    shared = max(min(a[2], b[2]) - max(a[0], b[0]), 0) * max(min(a[3], b[3]) - max(a[1], b[1]), 0)
+    return shared and shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)
+
+
+def config_of(*overrides):
+    with initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
+        return compose("train", list(overrides))
+
+
+def model_of(*overrides, classes=20):
+    torch.manual_seed(0)
+    names = [f"class{number}" for number in range(classes)] if isinstance(classes, int) else classes
+    return fresh_model(config_of(*overrides), names, pretrained=False)
+
+
+def index_of(images, classes):
+    """`images` holds, for each image, a list of (name, box) or (name, box, difficult). There are no pictures."""
+    entries = [
+        LabelledImage(
+            f"image{n}",
+            "",
+            "",
+            objects=[(name, box, bool(hard and hard[0]), False, np.nan) for name, box, *hard in objects],
+        )
+        for n, objects in enumerate(images)
+    ]
+    return build_index(Split("test", entries), classes, [], pictures=False)
+
+
+def detections_of(rows):
+    """Each row is (image, label, score, box)."""
+    if not rows:
+        return Detections.concatenate([])
+    images, labels, scores, boxes = map(np.array, zip(*rows, strict=True))
+    return Detections(images, boxes.astype(float), scores.astype(float), labels)
+
+
+def write_picture(path, size=(64, 48), color=(90, 120, 200), **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.new("RGB", size, color).save(path, **options)
+    return path
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def cli(verb, *arguments):
+    """Runs a verb in this process and returns what it printed. A user's mistake raises SystemExit(message)."""
+    printed = io.StringIO()
+    with mock.patch.object(sys, "argv", ["detector", *map(str, arguments)]), contextlib.redirect_stdout(printed):
+        run(verb)
+    return printed.getvalue()
+
+
+def mistake(verb, *arguments):
+    try:
+        cli(verb, *arguments)
+    except SystemExit as stop:
+        return stop.code
+    raise AssertionError("The command succeeded.")
+
+
+def start(verb, *arguments, log, environment=None, prepare=None):
+    """Runs a verb in a process of its own, on one thread. `prepare` is called there first."""
+    process = PROCESSES.Process(target=_child, args=(verb, arguments, log, environment or {}, prepare))
+    process.start()
+    return process
+
+
+def start_ranks(count, verb, *arguments, log):
+    port = free_port()
+    return [
+        start(verb, *arguments, log=f"{log}{rank}", environment=rank_environment(rank, count, port))
+        for rank in range(count)
+    ]
+
+
+def rank_environment(rank, count, port):
+    values = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    return {name: str(value) for name, value in values.items()}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def exit_code(process, seconds=120):
+    process.join(seconds)
+    if process.is_alive():
+        process.kill()
+        raise AssertionError("The process hangs.")
+    return process.exitcode
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "It never happened."
+        time.sleep(0.01)
+
+
+def _child(verb, arguments, log, environment, prepare):
+    os.environ.update(environment)
+    multiprocessing.set_start_method("fork", force=True)
+    torch.set_num_threads(1)
+    with Path(log).open("ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    if prepare:
+        prepare()
+    sys.argv = ["detector", *map(str, arguments)]
+    run(verb)

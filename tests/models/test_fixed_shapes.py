@@ -1,0 +1,31 @@
+"""A step that runs on the meta device, and compiles whole, reads nothing back and has no data-dependent shape.
+
+The compiled kernels themselves are run in tests/training/test_step.py.
+"""
+
+import numpy as np
+import pytest
+import torch
+
+from detector.cli.building import build
+from tests.helpers import config_of, model_of, random_images, targets_of
+
+SETUPS = [["model=ssd300"], ["model=yolov2"], ["model=yolov2", "recipe=paper", "backbone=resnet18"]]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("overrides", SETUPS, ids=" ".join)
+def test_forward_loss_and_backward_need_no_values(overrides, compiled):
+    model, loss = model_of(*overrides).place(torch.device("meta")), build(config_of(*overrides).model.loss)
+    size = model.preprocessing.size
+    targets = targets_of(random_images(np.random.default_rng(0), [3, 0]))
+
+    def total(images, targets, images_seen):
+        sums, normalizer = loss(model(images), targets, images_seen)
+        return sum(sums.values()) / normalizer
+
+    torch._dynamo.reset()
+    run = torch.compile(total, fullgraph=True, dynamic=False, backend="eager") if compiled else total
+    images = torch.zeros(2, size, size, 3, dtype=torch.uint8, device="meta")
+    run(images, targets._make(part.to("meta") for part in targets), torch.tensor(0, device="meta")).backward()
+    assert all(parameter.grad.shape == parameter.shape for parameter in model.parameters())

@@ -1,0 +1,153 @@
+import numpy as np
+import pytest
+import torch
+from torchvision.ops import box_convert, box_iou
+
+from detector.cli.building import build
+from detector.errors import DetectorError
+from detector.models.ssd.head import L2Norm, SSDOutput
+from detector.models.ssd.loss import MultiBoxLoss
+from detector.models.ssd.matching import UNMATCHED, match_priors
+from detector.models.ssd.priors import decode, encode
+from tests.helpers import config_of, golden, model_of, normal, random_images, targets_of
+
+GOLDEN = golden("ssd300.json")
+VARIANCES = (0.1, 0.2)
+
+
+def prior_box(*overrides):
+    return build(config_of(*overrides).model.head.priors)
+
+
+PRIORS = prior_box().generate()
+PRIORS_XYXY = box_convert(PRIORS, "cxcywh", "xyxy")
+
+
+@pytest.mark.parametrize("kind", ["clipped", "unclipped"])
+def test_priors_are_the_originals(kind):
+    priors, expected = prior_box(f"model.head.priors.clip={kind == 'clipped'}").generate(), GOLDEN["priors"]
+    assert len(priors) == expected["count"]
+    np.testing.assert_allclose(priors[expected["rows"]], expected[kind], rtol=1e-4)
+    np.testing.assert_allclose(priors.double().sum(dim=0), expected[f"{kind}_column_sums"], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "first", "low"),
+    [("ssd300", "voc", 10, 20), ("ssd300", "coco", 7, 15), ("ssd512", "voc", 7, 15), ("ssd512", "coco", 4, 10)],
+)
+def test_prior_sizes_follow_the_papers_rule(model, data, first, low):
+    priors = prior_box(f"model={model}", f"data={data}")
+    maps = len(priors.feature_maps)
+    percents = [first, *(low + number * ((90 - low) // (maps - 2)) for number in range(maps))]
+    sizes = [priors.image_size * percent / 100 for percent in percents]
+    assert priors.min_sizes == pytest.approx(sizes[:-1])
+    assert priors.max_sizes == pytest.approx(sizes[1:])
+
+
+@pytest.mark.parametrize(("change", "message"), [("variances=[0.1,0]", "positive"), ("steps=[8,16]", "one entry")])
+def test_unsound_priors_are_refused(change, message):
+    with pytest.raises(DetectorError, match=message):
+        prior_box(f"model.head.priors.{change}")
+
+
+def test_matches_losses_and_gradients_are_the_originals():
+    expected = GOLDEN["loss"]
+    targets = targets_of(expected["images"])
+    for image, matches in enumerate(match_priors(targets, PRIORS_XYXY)):
+        positives = (matches != UNMATCHED).nonzero()[:, 0]
+        assert positives.tolist() == expected["positive_priors"][image]
+        assert (targets.labels[image, matches[positives]] + 1).tolist() == expected["positive_classes"][image]
+        first = encode(targets.boxes[image, matches[positives[0]]], PRIORS[positives[0]], VARIANCES)
+        assert first.tolist() == pytest.approx(expected["first_positive_offsets"][image], rel=1e-4)
+
+    offsets, logits = normal(1, (3, 8732, 4)).requires_grad_(), normal(2, (3, 8732, 21), 2).requires_grad_()
+    sums, normalizer = MultiBoxLoss()(SSDOutput(offsets, logits, PRIORS, VARIANCES), targets, torch.tensor(0))
+    (sum(sums.values()) / normalizer).backward()
+    found = {f"{name}_loss": (value / normalizer).item() for name, value in sums.items()}
+    found |= {"offsets_grad_l1": offsets.grad.abs().sum().item(), "logits_grad_l1": logits.grad.abs().sum().item()}
+    assert found == pytest.approx({name: expected[name] for name in found}, rel=1e-4)
+
+
+def caffe_matches(boxes, priors):
+    """Priors are handed out one at a time, the best remaining pair first."""
+    if not boxes:
+        return [UNMATCHED] * len(priors)
+    overlaps = box_iou(torch.tensor(boxes).double(), priors).numpy()
+    matches = [column.argmax() if column.max() >= 0.5 else UNMATCHED for column in overlaps.T]
+    for _ in boxes:
+        box, prior = np.unravel_index(overlaps.argmax(), overlaps.shape)
+        matches[prior] = box
+        overlaps[box], overlaps[:, prior] = -1, -1
+    return matches
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_batched_matching_equals_caffes_loop(seed):
+    rng = np.random.default_rng(seed)
+    # A small box ties with every equal prior that holds it, so the priors' sizes are made to differ a little.
+    priors = PRIORS.double() * torch.from_numpy(rng.uniform(0.999, 1.001, PRIORS.shape))
+    priors = box_convert(priors, "cxcywh", "xyxy")
+    images = random_images(rng, [0, 1, 7, 40, 300])
+    images.append({"boxes": [[0.5, 0.5, 0.52, 0.52], [0.501, 0.5, 0.522, 0.521]] * 3, "labels": [0] * 6})
+    images.append({"boxes": [[0.97, 0.9, 1, 1], [0, 0, 1, 1], [0, 0.98, 0.3, 1]], "labels": [0] * 3})
+    targets = targets_of(images)
+    found = match_priors(targets._replace(boxes=targets.boxes.double()), priors)
+    for image, matches in zip(images, found, strict=True):
+        assert matches.tolist() == caffe_matches(image["boxes"], priors)
+
+
+def test_of_two_boxes_that_want_one_prior_the_loser_takes_its_next_best():
+    priors = torch.tensor([[0, 0, 0.4, 0.4], [0, 0, 0.8, 0.8], [0.9, 0.9, 1, 1]])
+    targets = targets_of([{"boxes": [[0, 0, 0.3, 0.3], [0, 0, 0.39, 0.39]], "labels": [0, 0]}])
+    assert match_priors(targets, priors).tolist() == [[1, 0, UNMATCHED]]
+
+
+def test_images_with_no_boxes_teach_their_three_hardest_negatives():
+    logits = normal(0, (2, 8732, 5)).requires_grad_()
+    output = SSDOutput(normal(1, (2, 8732, 4)), logits, PRIORS, VARIANCES)
+    sums, normalizer = MultiBoxLoss()(output, targets_of(random_images(np.random.default_rng(0), [0, 0])), None)
+    hardest = (-logits.log_softmax(dim=-1)[..., 0]).topk(3).values.sum()
+    assert (sums["localization"], normalizer) == (0, 0)
+    assert sums["confidence"].item() == pytest.approx(hardest.item())
+
+
+def test_tied_negatives_are_still_three_a_positive():
+    positive = torch.arange(100)[None] < 4
+    assert MultiBoxLoss().hard_negatives(torch.ones(1, 100), positive).nonzero()[:, 1].tolist() == [*range(4, 16)]
+
+
+def test_decoding_undoes_encoding():
+    boxes = torch.tensor(random_images(np.random.default_rng(0), [8732])[0]["boxes"])
+    torch.testing.assert_close(decode(encode(boxes, PRIORS, VARIANCES), PRIORS, VARIANCES), boxes)
+
+
+def test_l2_norm_survives_half_precision():
+    normalized = L2Norm(4, 20)(torch.full((1, 4, 1, 1), 500, dtype=torch.float16))
+    assert normalized.flatten().tolist() == pytest.approx([10] * 4)
+
+
+def test_the_network_has_the_papers_size():
+    assert sum(parameter.numel() for parameter in model_of("model=ssd300").parameters()) == 26_285_486
+
+
+@pytest.mark.parametrize(
+    ("overrides", "count"),
+    [
+        (["model=ssd512"], 24_564),
+        (["backbone=resnet50"], 8732),
+        (["backbone=mobilenetv3"], 8732),
+        (["backbone=tiny", "model.size=384"], 4 * 48**2 + 6 * (24**2 + 12**2 + 6**2) + 4 * (4**2 + 2**2)),
+    ],
+)
+def test_priors_follow_the_real_feature_maps(overrides, count):
+    model = model_of(*overrides).eval().to("meta")
+    size = model.preprocessing.size
+    output = model(torch.zeros(1, size, size, 3, device="meta"))
+    assert output.logits.shape == (1, count, 21)
+    assert output.priors_cxcywh.shape == (count, 4)
+
+
+def test_cells_of_other_maps_are_spread_evenly():
+    priors = prior_box().generate([16, 8, 4, 2, 1, 1])
+    assert priors[0].tolist() == pytest.approx([1 / 32, 1 / 32, 0.1, 0.1])
+    assert priors[-1, :2].tolist() == [0.5, 0.5]

@@ -1,0 +1,179 @@
+"""Every download here is from a server on loopback."""
+
+import hashlib
+import io
+import tarfile
+import threading
+import zipfile
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import huggingface_hub
+import numpy as np
+import pytest
+
+from detector.data import archives, published
+from detector.data.archives import Archive
+from detector.downloads import download, verify_md5
+from detector.errors import DetectorError
+from detector.models.backbones import darknet
+from detector.models.weight_files import hub_weights, weights_folder
+from tests.data import exports
+from tests.helpers import cli, free_port, mistake, write
+
+CONTENT = bytes(range(256)) * 2000
+VERIFY = partial(verify_md5, md5=hashlib.md5(CONTENT).hexdigest())
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server, start = self.server, int(self.headers["Range"][6:-1]) if self.server.ranges else 0
+        server.requests.append((self.path, start))
+        if self.path not in server.files:
+            return self.send_error(404)
+        if not (body := server.files[self.path][start:]):
+            return self.send_error(416)
+        self.send_response(206 if server.ranges else 200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        return self.wfile.write(body[: server.cut_after])
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files, server.requests, server.ranges, server.cut_after = {"/file": CONTENT}, [], True, None
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_an_interrupted_download_goes_on_where_it_stopped(server, tmp_path):
+    server.cut_after = 100_000
+    with pytest.raises(DetectorError, match="closed after 300,000"):
+        download([f"{server.url}/file"], tmp_path / "file", VERIFY)
+    assert not (tmp_path / "file").exists()
+    assert download([f"{server.url}/file"], tmp_path / "file", VERIFY).read_bytes() == CONTENT
+    assert [start for _, start in server.requests] == list(range(0, 600_000, 100_000))
+
+
+@pytest.mark.parametrize(
+    ("left_over", "ranges"),
+    [(CONTENT[:99], False), (b"junk", True), (CONTENT, True)],
+    ids=["no ranges", "junk", "whole"],
+)
+def test_whatever_was_left_over_the_result_is_right(left_over, ranges, server, tmp_path):
+    server.ranges = ranges
+    write(tmp_path / "file.part", left_over)
+    assert download([f"{server.url}/file"], tmp_path / "file", VERIFY).read_bytes() == CONTENT
+
+
+def test_a_web_page_in_place_of_darknets_weights_sends_us_to_the_next_host(server, monkeypatch):
+    server.files["/one/darknet19_448.conv.23"] = b"<html>Moved</html>"
+    server.files["/two/darknet19_448.conv.23"] = (
+        np.array([0, 2, 0, 0, 0], "<i4").tobytes() + np.ones(19_831_776, "<f4").tobytes()
+    )
+    monkeypatch.setattr(darknet, "WEIGHTS_HOSTS", [f"{server.url}/one", f"{server.url}/two"])
+    backbone = darknet.Darknet19()
+    backbone.load_pretrained(None)
+    assert all((parameter == 1).all() for parameter in backbone.parameters())
+
+
+def test_offline_training_stops_and_says_which_file_goes_where(shapes_folder, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    nowhere = f"http://127.0.0.1:{free_port()}"
+    monkeypatch.setattr(darknet, "WEIGHTS_HOSTS", [nowhere])
+    message = mistake("train", "model=yolov2", "data=custom", f"data.root={shapes_folder}")
+    assert f"put it at {weights_folder() / 'darknet19_448.conv.23'}" in message
+    assert "data/VOCtrainval_06-Nov-2007.tar" in mistake("train", f"data.mirror={nowhere}")
+
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", "empty")
+    with pytest.raises(DetectorError, match=r"put it at .*checkpoints/vgg16\.tv_in1k\.safetensors"):
+        hub_weights("timm/vgg16.tv_in1k")
+
+
+def tar_of(folder):
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w") as tar:
+        tar.add(folder / "VOCdevkit", "VOCdevkit")
+    return content.getvalue()
+
+
+@pytest.fixture
+def voc_server(server, tmp_path, monkeypatch):
+    for split, images in {"trainval": exports.SCENES["train"], "test": {"d": exports.SCENES["val"]["d"]}}.items():
+        exports.devkit(tmp_path / split, {split: images})
+        server.files[f"/{split}.tar"] = content = tar_of(tmp_path / split)
+        archive = Archive(f"{server.url}/{split}.tar", hashlib.md5(content).hexdigest())
+        monkeypatch.setitem(published.VOC_ARCHIVES, f"2007/{split}", archive)
+    return server
+
+
+def test_evaluation_fetches_only_its_split_and_fetch_gets_the_rest(voc_server, tmp_path):
+    write(tmp_path / "results/comp4_det_test_cat.txt", "d 0.9 1 13 48 48\n")
+    assert "1.0000" in cli("eval", f"detections={tmp_path / 'results'}")
+    assert voc_server.requests == [("/test.tar", 0)]
+    for _ in range(2):
+        assert "3 images, 3 boxes" in cli("fetch", "data=voc07", "backbone=tiny")
+    assert voc_server.requests == [("/test.tar", 0), ("/trainval.tar", 0)]
+
+
+def test_a_folder_of_archives_serves_as_a_mirror_and_is_verified(voc_server, tmp_path):
+    write(tmp_path / "mirror/test.tar", voc_server.files["/test.tar"][:-1])
+    source = published.VOC(str(tmp_path / "root"), [], "2007/test", mirror=str(tmp_path / "mirror"))
+    with pytest.raises(DetectorError, match=r"mirror/test\.tar is damaged"):
+        source.load("eval")
+    write(tmp_path / "mirror/test.tar", voc_server.files["/test.tar"])
+    assert len(source.load("eval")[0]) == 1
+    assert not voc_server.requests
+
+
+def test_an_interrupted_unpacking_is_done_again(voc_server, tmp_path, monkeypatch):
+    source = published.VOC(str(tmp_path / "root"), "2007/trainval", "2007/test")
+    source.fetch(["eval"])
+    merge = archives._merge
+
+    def interrupted(entry, destination):
+        if entry.name == "a.jpg":
+            raise KeyboardInterrupt
+        merge(entry, destination)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(archives, "_merge", interrupted)
+        source.fetch(["train"])
+    assert exports.scenes_in(source.load("train")[0]) == exports.SCENES["train"]
+
+
+def test_coco_comes_from_its_zips_and_none_unpacks_outside_its_folder(server, tmp_path):
+    def zipped(files):
+        with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+            for name, data in files.items():
+                archive.writestr(name, data)
+        return content.getvalue()
+
+    exports.lay_out(tmp_path, exports.SCENES, "{split}2017/{stem}.jpg")
+    labels = exports.coco_json(exports.SCENES["val"], {"dog": 18, "cat": 17})
+    server.files["/annotations_trainval2017.zip"] = zipped(
+        {"annotations/instances_val2017.json": labels, "../../out": "x"}
+    )
+    server.files["/val2017.zip"] = zipped(
+        {f"val2017/{path.name}": path.read_bytes() for path in (tmp_path / "val2017").iterdir()}
+    )
+    (index,) = published.COCO(str(tmp_path / "coco"), [], "val2017", mirror=server.url).load("eval")
+    assert exports.scenes_in(index) == exports.SCENES["val"]
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_tar_cannot_unpack_outside_its_folder(tmp_path):
+    with tarfile.open(tmp_path / "bad.tar", "w") as tar:
+        tar.addfile(tarfile.TarInfo("../../out"))
+    archive = Archive("http://127.0.0.1/bad.tar", hashlib.md5((tmp_path / "bad.tar").read_bytes()).hexdigest())
+    with pytest.raises(DetectorError, match="cannot be unpacked"):
+        archive.provide(tmp_path / "root/marker", tmp_path / "root", mirror=str(tmp_path))
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,225 @@
+"""Runs that are killed, signalled or starved, in real processes."""
+
+import json
+import os
+import resource
+import signal
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from detector.training import run_folder
+from detector.training.learner import Learner
+from tests.helpers import cli, exit_code, mistake, start, start_ranks, wait_for, write
+
+KILLS = int(os.environ.get("DETECTOR_TEST_KILLS", 4))
+SIZES = "+loader.multi_scale={_target_:detector.data.sampler.MultiScale,every:2,ranges:[[0,64,96]]}"
+
+
+def tensors_of(folder):
+    last = torch.load(folder / "last.pt")
+    best = torch.load(folder / "best.pt")
+    scores = last["training"]["history"]["scores"]
+    return last["weights"], last["training"]["learner"], best["weights"], best["about"]["step"], scores
+
+
+def step_in(folder):
+    return torch.load(folder / "last.pt")["about"]["step"] if (folder / "last.pt").exists() else 0
+
+
+def before_call(owner, name, number, action):
+    """In a child process: does something just before a function's nth call."""
+    original, calls = getattr(owner, name), count(1)
+
+    def patched(*arguments):
+        if next(calls) == number:
+            action(*arguments)
+        return original(*arguments)
+
+    setattr(owner, name, patched)
+
+
+def die_inside_a_write(number, descriptor=None):
+    if descriptor is None:
+        return before_call(os, "fsync", number, partial(die_inside_a_write, number))
+    os.ftruncate(descriptor, os.fstat(descriptor).st_size // 2)
+    return os.kill(os.getpid(), signal.SIGKILL)
+
+
+def die_soon_after_step(number, seconds):
+    signal.signal(signal.SIGALRM, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+    before_call(Learner, "learn", number, lambda *_: signal.setitimer(signal.ITIMER_REAL, seconds))
+
+
+@pytest.mark.parametrize("model", ["ssd300", "yolov2"])
+def test_a_run_killed_again_and_again_ends_bit_for_bit_as_an_unbroken_one(model, quick, tmp_path):
+    steps, rng, log = 12 * KILLS, np.random.default_rng(0), tmp_path / "log"
+    arguments = [
+        *quick,
+        f"model={model}",
+        f"trainer.steps={steps}",
+        "trainer.checkpoint_every=2",
+        "trainer.eval_every=8",
+    ]
+    arguments += ["trainer.log_every=1", *([SIZES] if model == "yolov2" else [])]
+    unbroken = start("train", *arguments, f"output_dir={tmp_path / 'unbroken'}", log=tmp_path / "unbroken.log")
+    arguments.append(f"output_dir={tmp_path / 'broken'}")
+    for kill in range(KILLS):
+        moment = int(rng.integers(2, 7))
+        prepare = (
+            partial(die_inside_a_write, moment)
+            if kill % 2
+            else partial(die_soon_after_step, moment, rng.uniform(0.001, 0.04))
+        )
+        assert exit_code(start("train", *arguments, log=log, prepare=prepare)) == -signal.SIGKILL, log.read_text()
+    assert 0 < step_in(tmp_path / "broken") < steps
+    assert exit_code(start("train", *arguments, "trainer.workers=1", log=log)) == exit_code(unbroken) == 0
+    torch.testing.assert_close(tensors_of(tmp_path / "broken"), tensors_of(tmp_path / "unbroken"), atol=0, rtol=0)
+
+    curves = [
+        [
+            (point.step, point.value)
+            for point in EventAccumulator(str(tmp_path / run / "tensorboard")).Reload().Scalars("loss/total")
+        ]
+        for run in ("broken", "unbroken")
+    ]
+    assert curves[0] == curves[1]
+
+
+def endless(quick, folder):
+    return [*quick, "trainer.steps=100000", "trainer.checkpoint_every=3", f"output_dir={folder}"]
+
+
+def children_of(process):
+    return [int(pid) for pid in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()]
+
+
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 0), (signal.SIGUSR2, 0), (signal.SIGINT, 130)])
+def test_a_signal_to_every_process_saves_and_exits(number, code, quick, tmp_path):
+    process = start("train", *endless(quick, tmp_path), "trainer.workers=1", log=tmp_path / "log")
+    wait_for((tmp_path / "last.pt").exists)
+    for pid in [*children_of(process), process.pid]:
+        os.kill(pid, number)
+    assert exit_code(process) == code
+    assert f"Stopped by {number.name} at step {step_in(tmp_path)}." in (tmp_path / "log").read_text()
+
+
+@pytest.mark.parametrize(("state", "requeued"), [("RUNNING Reason=None", True), ("COMPLETING Reason=None", False)])
+def test_a_deadline_under_slurm_requeues_unless_the_job_was_cancelled(state, requeued, quick, tmp_path):
+    write(tmp_path / "bin/scontrol", f'#!/bin/sh\necho "$@" >> {tmp_path}/calls\necho JobState={state}\n').chmod(0o755)
+    environment = {"SLURM_JOB_ID": "41", "PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
+    for step in (1, 2):  # With no output_dir, the requeued job finds its folder by its id.
+        process = start("train", *quick, "trainer.max_minutes=1e-6", log=tmp_path / "log", environment=environment)
+        assert exit_code(process) == 0
+        (folder,) = Path("runs").iterdir()
+        assert step_in(folder) == step
+    assert ("requeue 41" in (tmp_path / "calls").read_text()) == requeued
+
+
+def fill_the_disk_at_step(number):
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    before_call(Learner, "learn", number, lambda *_: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20)))
+
+
+def test_a_full_disk_ends_the_job_and_leaves_the_last_checkpoint_whole(quick, tmp_path):
+    process = start("train", *endless(quick, tmp_path), log=tmp_path / "log", prepare=partial(fill_the_disk_at_step, 9))
+    assert exit_code(process) == 1
+    assert "Error: The disk is full" in (tmp_path / "log").read_text()
+    assert step_in(tmp_path) in (3, 6)
+    assert not list(tmp_path.glob("*.part"))
+
+
+def test_a_dead_loader_worker_ends_the_job_with_its_cause(quick, tmp_path):
+    process = start("train", *endless(quick, tmp_path), "trainer.workers=1", log=tmp_path / "log")
+    wait_for((tmp_path / "last.pt").exists)
+    os.kill(children_of(process)[0], signal.SIGKILL)
+    assert exit_code(process) == 1
+    assert "Error: A loader worker died" in (tmp_path / "log").read_text()
+
+
+def run_out_of_memory_at_the_largest_size():
+    from detector.models.detector import Detector
+
+    def allocate(_, images):
+        if images.shape[1] == 96:
+            torch.empty(1 << 50)
+
+    forward = Detector.forward
+    Detector.forward = lambda *arguments: allocate(*arguments) or forward(*arguments)
+
+
+def test_the_largest_size_is_tried_before_the_first_step(quick, tmp_path):
+    sizes = SIZES.replace("[[0,64,96]]", "[[0,64,64],[0.9,96,96]]")
+    arguments = *endless(quick, tmp_path), "model=yolov2", sizes
+    assert (
+        exit_code(start("train", *arguments, log=tmp_path / "log", prepare=run_out_of_memory_at_the_largest_size)) == 1
+    )
+    assert "raise trainer.accumulation" in (tmp_path / "log").read_text()
+
+
+def test_a_killed_rank_ends_the_job_and_one_process_goes_on(quick, tmp_path):
+    survivor, victim = start_ranks(2, "train", *endless(quick, tmp_path), log=tmp_path / "log")
+    wait_for((tmp_path / "last.pt").exists)
+    victim.kill()
+    assert exit_code(survivor, seconds=60) == 1
+    assert "Error on rank 0: Lost contact" in (tmp_path / "log0").read_text()
+    step = step_in(tmp_path)
+    assert f"Resuming from step {step}" in cli("train", *endless(quick, tmp_path), "trainer.max_minutes=1e-6")
+
+
+def test_a_signal_to_one_rank_stops_all_in_the_one_folder(quick, tmp_path):
+    ranks = start_ranks(2, "train", *endless(quick, "null"), log=tmp_path / "log")
+    wait_for(lambda: list(Path().glob("runs/*/last.pt")))
+    ranks[1].terminate()
+    assert [exit_code(process) for process in ranks] == [0, 0]
+    (folder,) = Path("runs").iterdir()
+    assert f"Stopped by SIGTERM at step {step_in(folder)}" in (tmp_path / "log0").read_text()
+    assert "step" not in (tmp_path / "log1").read_text()
+
+
+def test_ranks_train_to_the_figures_that_eval_gives_on_any_number_of_them(quick, tmp_path):
+    ranks = start_ranks(2, "train", *quick, "trainer.steps=40", f"output_dir={tmp_path}", log=tmp_path / "log")
+    assert [exit_code(process) for process in ranks] == [0, 0]
+    expected = json.loads((tmp_path / "metrics.json").read_text())
+    assert expected.pop("step") == 40
+    assert (expected["images"], expected["voc_map"] > 0) == (11, True)
+    for number in (1, 2, 3):
+        folder = tmp_path / f"on{number}"
+        ranks = start_ranks(
+            number, "eval", f"checkpoint={tmp_path / 'last.pt'}", f"output_dir={folder}", log=folder.with_suffix(".log")
+        )
+        assert [exit_code(process) for process in ranks] == [0] * number
+        assert json.loads((folder / "metrics.json").read_text()) == expected
+
+
+def test_a_stored_run_is_never_harmed_and_can_be_made_longer(quick, tmp_path, monkeypatch):
+    arguments = *quick, f"output_dir={tmp_path / 'run'}"
+    cli("train", *arguments, "trainer.steps=4")
+    before = {path: path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file()}
+
+    assert "is finished" in cli("train", *arguments, "trainer.steps=4")
+    assert "seed was 0, and is now 1" in mistake("train", *arguments, "trainer.steps=4", "seed=1")
+    assert "data (training) was 24 images" in mistake("train", *arguments, "trainer.steps=4", "data.train_images=5")
+    assert "only be made longer" in mistake("train", *arguments, "trainer.steps=3")
+    assert "overwritten" in mistake("eval", f"checkpoint={tmp_path / 'run/best.pt'}", arguments[-1])
+    monkeypatch.setattr(run_folder, "LOCK_WAIT_SECONDS", 0.1)
+    with run_folder.exclusive(tmp_path / "run"):
+        assert "Another job" in mistake("train", *arguments, "trainer.steps=9")
+    assert {path: path.read_bytes() for path in before} == before
+
+    assert "Resuming from step 4" in cli("train", *arguments, "trainer.steps=6")
+    assert json.loads((tmp_path / "run/metrics.json").read_text())["step"] == step_in(tmp_path / "run") == 6
+    truncated = write(tmp_path / "run/last.pt", before[tmp_path / "run/last.pt"][:100_000])
+    assert "cut short" in mistake("train", *arguments, "trainer.steps=9")
+    assert truncated.stat().st_size == 100_000
+
+
+def test_a_loss_that_stays_not_finite_stops_the_run(quick, tmp_path):
+    arguments = *quick, "trainer.lr=1e30", "trainer.steps=100", "trainer.checkpoint_every=5", f"output_dir={tmp_path}"
+    assert "lower trainer.lr" in mistake("train", *arguments)
+    assert all(tensor.isfinite().all() for tensor in torch.load(tmp_path / "last.pt")["weights"].values())
