@@ -11,12 +11,11 @@ from unittest import mock
 
 import numpy as np
 import torch
-from hydra import compose, initialize_config_dir
 from PIL import Image
 
 from detector.cli import run
 from detector.cli.models import fresh_model
-from detector.cli.overrides import CONFIG_FOLDER
+from detector.cli.overrides import training_config
 from detector.data.batches import pad_targets
 from detector.data.indexing import build_index
 from detector.data.labels import LabelledImage, Split
@@ -56,15 +55,10 @@ def plain_iou(a, b):
     return shared and shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)
 
 
-def config_of(*overrides):
-    with initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
-        return compose("train", list(overrides))
-
-
 def model_of(*overrides, classes=20):
     torch.manual_seed(0)
     names = [f"class{number}" for number in range(classes)] if isinstance(classes, int) else classes
-    return fresh_model(config_of(*overrides), names, pretrained=False)
+    return fresh_model(training_config(*overrides), names, pretrained=False)
 
 
 def index_of(images, classes):

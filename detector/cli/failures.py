@@ -20,7 +20,7 @@ _KNOWN = {
         "Out of memory. For training, raise trainer.accumulation, which splits each batch and keeps the recipe; for "
         "evaluation, lower evaluation.batch_size."
     ),
-    r"DataLoader worker": (
+    r"^DataLoader worker|Pin memory thread exited": (
         "A loader worker died, most often because the job ran out of memory: ask for more, or lower "
         f"trainer.workers. {RESUME}"
     ),
@@ -55,6 +55,4 @@ def explain(error: BaseException) -> str | None:
         for pattern, message in _KNOWN.items():
             if cause := next((line for line in str(error).splitlines() if re.search(pattern, line)), None):
                 return f"{message}\n({cause.strip()[:300]})"
-    if isinstance(error, ConnectionError | EOFError) and error.__context__:
-        return explain(error.__context__)
     return None

@@ -74,6 +74,12 @@ def typed_overrides() -> dict[str, str]:
     return {_key_of(override): override for override in overrides}
 
 
+def training_config(*overrides: str) -> DictConfig:
+    """The config that `train` would run with these overrides, for use outside a job."""
+    with initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
+        return compose("train", protect_text(list(overrides)))
+
+
 def recompose(defaults: list[str]) -> DictConfig:
     """The running job's config, with other defaults for what the user did not type."""
     typed = typed_overrides()

@@ -16,6 +16,7 @@ from detector.cli.building import build, plain
 from detector.cli.models import fine_tuned_model, fresh_model, named_checkpoint, own_backbone
 from detector.cli.output import create, log_to_file, output_folder
 from detector.cli.overrides import choice, flatten, options, recompose, typed_overrides
+from detector.data.batches import TrainingBatches
 from detector.data.index import DatasetIndex
 from detector.distributed import current_process, gather, process_group
 from detector.errors import DetectorError
@@ -89,18 +90,7 @@ def _train(config: DictConfig) -> str | None:
             )
 
         model = _starting_model(config, train_split.classes, (stored, folder / LAST) if stored else None, start)
-        batches = build(
-            config.loader,
-            index=train_split,
-            augmentation=build(config.augment, without=["resize"]),
-            size=model.preprocessing.size,
-            batch_size=settings.batch_size,
-            steps=schedule.steps,
-            seed=config.seed,
-            passes=settings.accumulation,
-            rank=process.rank,
-            ranks=process.ranks,
-        )
+        batches = training_batches(config, train_split, model.preprocessing.size, schedule.steps)
         learner = Learner(model, build(config.model.loss), batches, recipe, schedule, settings)
         about = choices | {"strides": plain(config.model.strides), "data_settings": _data_settings(config)}
         trainer = Trainer(learner, scored_split, folder, settings, evaluation, identity, about)
@@ -124,6 +114,22 @@ def _train(config: DictConfig) -> str | None:
         else:
             log.info("Done in %.0f s. The results are in %s", time.monotonic() - STARTED, folder)
         return reason
+
+
+def training_batches(config: DictConfig, index: DatasetIndex, size: int, steps: int) -> TrainingBatches:
+    process = current_process()
+    return build(
+        config.loader,
+        index=index,
+        augmentation=build(config.augment, without=["resize"]),
+        size=size,
+        batch_size=config.trainer.batch_size,
+        steps=steps,
+        seed=config.seed,
+        passes=config.trainer.accumulation,
+        rank=process.rank,
+        ranks=process.ranks,
+    )
 
 
 def _starting_model(

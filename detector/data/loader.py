@@ -9,7 +9,8 @@ import cv2
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils._pytree import tree_map_only
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from detector.data.index import DatasetIndex
 from detector.distributed import STOP_SIGNALS, current_process
@@ -39,10 +40,13 @@ def load(dataset: Dataset[Item], keys: Sequence[Any], workers: int, pin: bool = 
         worker_init_fn=_start_worker,
         generator=torch.Generator(),  # Else it would draw from, and so change, the global one.
     )
-    for item in loader:
-        if isinstance(item, DetectorError):
-            raise item
-        yield item
+    try:
+        for item in loader:
+            if isinstance(item, DetectorError):
+                raise item
+            yield item
+    except (EOFError, ConnectionError) as error:  # One that dies while handing an item over.
+        raise RuntimeError("DataLoader worker closed its connection") from error
 
 
 @dataclass
@@ -59,15 +63,17 @@ class EvaluationBatches(Dataset[Tensor]):
 
 @dataclass
 class _ErrorsAsItems(Dataset[Any]):
-    """torch would wrap a worker's error in its traceback, burying the message."""
+    """Gets a worker's errors to the main process, and users' ones without a traceback around them."""
 
     dataset: Dataset[Any]
 
     def __getitem__(self, key: Any) -> Any:
         try:
-            return self.dataset[key]
+            item = self.dataset[key]
         except DetectorError as error:
             return error
+        # Left to torch, a lack of shared memory would surface in a thread of its queue, and the run would hang.
+        return tree_map_only(Tensor, Tensor.share_memory_, item) if get_worker_info() else item
 
 
 def _unchanged(item: Item) -> Item:

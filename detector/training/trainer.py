@@ -39,6 +39,7 @@ class History:
     scores: list[dict[str, float]] = field(default_factory=list)
     evaluated_step: int = 0
     best_score: float | None = None
+    training_seconds: float = 0  # Without start-up and evaluation.
 
 
 class Trainer:
@@ -81,13 +82,16 @@ class Trainer:
             learner.try_largest_size()
             batches = self._instrumented(stack.enter_context(closing(learner.remaining_batches())))
             self._evaluate_if_due()  # A run may have been killed during an evaluation.
+            start = time.monotonic()
             for parts in batches:
                 if learner.step == 0:
                     self._show_samples(parts[0])
                 learner.learn(parts)
                 self._log_if_due()
+                self.history.training_seconds += time.monotonic() - start
                 self._save_if_due()
                 self._evaluate_if_due()
+                start = time.monotonic()
                 if learner.step < self.steps and (reason := stop.agreed_reason()):
                     self._save()
                     return reason

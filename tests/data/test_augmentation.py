@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 
 from detector.cli.building import build
+from detector.cli.overrides import training_config
 from detector.data.batches import TrainingBatches, pad_targets
 from detector.data.colors import DarknetColor, SSDColor
 from detector.data.custom import Custom
@@ -14,13 +15,13 @@ from detector.data.loader import load
 from detector.data.sampler import image_at
 from detector.data.windows import SSDWindow
 from detector.errors import DetectorError
-from tests.helpers import config_of, plain_iou, write
+from tests.helpers import plain_iou, write
 
 ROTATE = "augment.transforms=[{_target_:albumentations.RandomRotate90},{_target_:albumentations.VerticalFlip}]"
 
 
 def augmentation_of(*overrides):
-    return build(config_of(*overrides).augment, without=["resize"])
+    return build(training_config(*overrides).augment, without=["resize"])
 
 
 @pytest.mark.parametrize("scale", [1, 8], ids=["small", "decoded-reduced"])
@@ -129,7 +130,7 @@ def test_padding_drops_no_box():
 
 def test_input_sizes_follow_each_recipe():
     classic, darknet = (
-        build(config_of("model=yolov2", f"recipe={r}").loader.multi_scale) for r in ("classic", "paper")
+        build(training_config("model=yolov2", f"recipe={r}").loader.multi_scale) for r in ("classic", "paper")
     )
     sizes = np.array([classic.size_at(step, 16_000, seed=0) for step in range(0, 16_000, 20)])
     assert set(sizes[:75]) == {416}

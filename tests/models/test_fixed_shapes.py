@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from detector.cli.building import build
-from tests.helpers import config_of, model_of, random_images, targets_of
+from detector.cli.overrides import training_config
+from tests.helpers import model_of, random_images, targets_of
 
 SETUPS = [["model=ssd300"], ["model=yolov2"], ["model=yolov2", "recipe=paper", "backbone=resnet18"]]
 
@@ -16,7 +17,7 @@ SETUPS = [["model=ssd300"], ["model=yolov2"], ["model=yolov2", "recipe=paper", "
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("overrides", SETUPS, ids=" ".join)
 def test_forward_loss_and_backward_need_no_values(overrides, compiled):
-    model, loss = model_of(*overrides).place(torch.device("meta")), build(config_of(*overrides).model.loss)
+    model, loss = model_of(*overrides).place(torch.device("meta")), build(training_config(*overrides).model.loss)
     size = model.preprocessing.size
     targets = targets_of(random_images(np.random.default_rng(0), [3, 0]))
 

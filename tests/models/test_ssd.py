@@ -4,19 +4,20 @@ import torch
 from torchvision.ops import box_convert, box_iou
 
 from detector.cli.building import build
+from detector.cli.overrides import training_config
 from detector.errors import DetectorError
 from detector.models.ssd.head import L2Norm, SSDOutput
 from detector.models.ssd.loss import MultiBoxLoss
 from detector.models.ssd.matching import UNMATCHED, match_priors
 from detector.models.ssd.priors import decode, encode
-from tests.helpers import config_of, golden, model_of, normal, random_images, targets_of
+from tests.helpers import golden, model_of, normal, random_images, targets_of
 
 GOLDEN = golden("ssd300.json")
 VARIANCES = (0.1, 0.2)
 
 
 def prior_box(*overrides):
-    return build(config_of(*overrides).model.head.priors)
+    return build(training_config(*overrides).model.head.priors)
 
 
 PRIORS = prior_box().generate()
@@ -57,7 +58,7 @@ def test_matches_losses_and_gradients_are_the_originals():
         positives = (matches != UNMATCHED).nonzero()[:, 0]
         assert positives.tolist() == expected["positive_priors"][image]
         assert (targets.labels[image, matches[positives]] + 1).tolist() == expected["positive_classes"][image]
-        first = encode(targets.boxes[image, matches[positives[0]]], PRIORS[positives[0]], VARIANCES)
+        first = encode(targets.boxes[image, None], matches.clamp(min=0)[None], PRIORS, VARIANCES)[0, positives[0]]
         assert first.tolist() == pytest.approx(expected["first_positive_offsets"][image], rel=1e-4)
 
     offsets, logits = normal(1, (3, 8732, 4)).requires_grad_(), normal(2, (3, 8732, 21), 2).requires_grad_()
@@ -118,7 +119,8 @@ def test_tied_negatives_are_still_three_a_positive():
 
 def test_decoding_undoes_encoding():
     boxes = torch.tensor(random_images(np.random.default_rng(0), [8732])[0]["boxes"])
-    torch.testing.assert_close(decode(encode(boxes, PRIORS, VARIANCES), PRIORS, VARIANCES), boxes)
+    offsets = encode(boxes[None], torch.arange(8732)[None], PRIORS, VARIANCES)
+    torch.testing.assert_close(decode(offsets, PRIORS, VARIANCES)[0], boxes)
 
 
 def test_l2_norm_survives_half_precision():

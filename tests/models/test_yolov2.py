@@ -4,16 +4,17 @@ import numpy as np
 import pytest
 import torch
 
+from detector.cli.overrides import training_config
 from detector.errors import DetectorError
 from detector.models.darknet_files import darknet_tensors, load_darknet_weights
 from detector.models.yolov2.anchors import fit_anchors, mean_iou
 from detector.models.yolov2.head import YoloOutput, reorg
 from detector.models.yolov2.loss import YoloLoss
 from detector.models.yolov2.target import PRESETS, build_target
-from tests.helpers import config_of, golden, model_of, normal, plain_iou, random_images, targets_of
+from tests.helpers import golden, model_of, normal, plain_iou, random_images, targets_of
 
 GOLDEN = golden("yolov2.json")
-ANCHORS = [list(anchor) for anchor in config_of("model=yolov2").model.head.anchors]
+ANCHORS = [list(anchor) for anchor in training_config("model=yolov2").model.head.anchors]
 
 
 @pytest.mark.parametrize("case", [0, 1])

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from detector.cli.building import build
+from detector.cli.overrides import training_config
 from detector.distributed import process_group
 from detector.structures import Batch
 from detector.training.ema import MovingAverage
@@ -14,7 +15,6 @@ from detector.training.recipe import Recipe
 from detector.training.step import INITIAL_LOSS_SCALE, TrainingStep
 from tests.helpers import (
     PROCESSES,
-    config_of,
     exit_code,
     free_port,
     model_of,
@@ -36,7 +36,9 @@ def batch_of(images, counts=(3, 1, 9, 0, 0)):
 def step_of(name, recipe=SGD, frozen_statistics=False, **options):
     overrides = "experiment=demo", f"model={name}", "model.size=64", "model.head.output_std=0.02"
     model = model_of(*overrides).place(torch.device("cpu")).train(not frozen_statistics)
-    return TrainingStep(model, build(config_of(*overrides).model.loss), recipe.build_optimizer(model), 5, **options)
+    return TrainingStep(
+        model, build(training_config(*overrides).model.loss), recipe.build_optimizer(model), 5, **options
+    )
 
 
 @pytest.mark.parametrize("clip_norm", [None, 0.5])

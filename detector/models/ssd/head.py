@@ -117,10 +117,12 @@ class SSDHead(Head):
             sources.append(extra(sources[-1]))
         sources[0] = self.l2_norm(sources[0])
         maps = [predict(source) for predict, source in zip(self.predictors, sources, strict=True)]
-        rows = torch.cat([values.permute(0, 2, 3, 1).flatten(1) for values in maps], dim=1)
-        offsets, logits = rows.unflatten(1, (-1, 5 + self.num_classes)).split([4, 1 + self.num_classes], dim=-1)
+        # Each (B, A x K, H, W) becomes (B, K, H x W x A). With the priors last in memory, work across a prior's few
+        # outputs runs over thousands of priors at a time, which vectorises.
+        planes = [values.unflatten(1, (-1, 5 + self.num_classes)).permute(0, 2, 3, 4, 1).flatten(2) for values in maps]
+        offsets, logits = torch.cat(planes, dim=2).mT.split([4, 1 + self.num_classes], dim=-1)
         return SSDOutput(offsets, logits, self.priors_cxcywh, self.prior_box.variances)
 
     def decode(self, output: SSDOutput) -> tuple[Tensor, Tensor]:
         boxes = decode(output.offsets.float(), output.priors_cxcywh, output.variances)
-        return boxes, output.logits.float().softmax(dim=-1)[..., 1:]
+        return boxes, output.logits.float().mT.softmax(dim=1)[:, 1:].mT

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.ops import box_convert
 
 from detector.errors import require_positive
+from detector.models.geometry import around
+from detector.models.ssd.cross_entropy import cross_entropy
 from detector.models.ssd.head import SSDOutput
 from detector.models.ssd.matching import UNMATCHED, match_priors
 from detector.models.ssd.priors import encode
@@ -24,18 +25,15 @@ class MultiBoxLoss(nn.Module):
         self.negatives_per_positive = negatives_per_positive
 
     def forward(self, output: SSDOutput, targets: Targets, images_seen: Tensor) -> Loss:
-        priors = box_convert(output.priors_cxcywh, "cxcywh", "xyxy")
+        priors = around(output.priors_cxcywh[:, :2], output.priors_cxcywh[:, 2:])
         matches = match_priors(targets, priors, self.iou_threshold)
         positive = matches != UNMATCHED  # (B, P)
         numbers = matches.clamp(min=0)
-        boxes = targets.boxes.gather(1, numbers[..., None].expand(-1, -1, 4))
         classes = torch.where(positive, targets.labels.gather(1, numbers) + 1, BACKGROUND)
 
-        offsets = encode(boxes, output.priors_cxcywh, output.variances)
+        offsets = encode(targets.boxes, numbers, output.priors_cxcywh, output.variances)
         box_errors = F.smooth_l1_loss(output.offsets.float(), offsets, reduction="none").sum(dim=-1)
-        class_errors = F.cross_entropy(
-            output.logits.float().flatten(0, 1), classes.flatten(), reduction="none"
-        ).view_as(classes)
+        class_errors = cross_entropy(output.logits.float(), classes)
         negative = self.hard_negatives(class_errors.detach(), positive)
         sums = {
             "localization": (box_errors * positive).sum(),
@@ -47,6 +45,11 @@ class MultiBoxLoss(nn.Module):
         """(B, P) -> (B, P): in each image, the background priors with the largest errors."""
         # An image with no boxes counts as having one positive, so that it too teaches what background is.
         wanted = self.negatives_per_positive * positive.sum(dim=1, keepdim=True).clamp(min=1)
-        hardest_first = class_errors.masked_fill(positive, -1).argsort(dim=1, descending=True, stable=True)
         is_wanted = torch.arange(positive.shape[1], device=positive.device) < wanted
-        return torch.zeros_like(positive).scatter(1, hardest_first, is_wanted) & ~positive
+        # Errors are never negative, so they order as their bits do. One sort of integers, by image and then by falling
+        # error, is a radix sort, and several times as fast as sorting each image's floats.
+        bits = class_errors.masked_fill(positive, -1).view(torch.int32)
+        images = torch.arange(len(positive), device=positive.device)[:, None]
+        hardest_first = (images * 2**32 - bits).flatten().argsort(stable=True)
+        chosen = torch.zeros_like(positive).flatten().scatter(0, hardest_first, is_wanted.flatten())
+        return chosen.view_as(positive) & ~positive

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_convert
 
 from detector.boxes import centres, sizes
 from detector.errors import DetectorError
-
-MAX_LOG_SCALE = 10.0  # Keeps exp() finite on an untrained model's outputs.
+from detector.models.geometry import around, grown
 
 
 @dataclass(frozen=True)
@@ -70,17 +68,21 @@ class PriorBox:
         return priors.clamp(0, 1) if self.clip else priors
 
 
-def encode(boxes: Tensor, priors_cxcywh: Tensor, variances: Sequence[float]) -> Tensor:
-    """(..., P, 4) xyxy -> the offsets that lead to them from their priors."""
-    centre, size = priors_cxcywh[..., :2], priors_cxcywh[..., 2:]
-    shift = (centres(boxes) - centre) / (variances[0] * size)
-    scale = (sizes(boxes).clamp(min=1e-9) / size).log() / variances[1]
-    return torch.cat([shift, scale], dim=-1)
+def encode(boxes: Tensor, matches: Tensor, priors_cxcywh: Tensor, variances: Sequence[float]) -> Tensor:
+    """boxes (B, G, 4) xyxy, and each prior's number among them (B, P) -> (B, P, 4): the offsets that lead there.
+
+    They are (centre - prior centre) / (v0 x prior size), and (log size - log prior size) / v1. Written as one
+    subtraction and one division, the logarithms are taken once a box and not once a prior.
+    """
+    centre, size = priors_cxcywh.T[:2], priors_cxcywh.T[2:]  # Priors last, as the head has them in memory.
+    origin = torch.cat([centre, size.log()])
+    unit = torch.cat([variances[0] * size, torch.full_like(size, variances[1])])
+    places = torch.cat([centres(boxes), sizes(boxes).clamp(min=1e-9).log()], dim=-1).mT
+    return ((places.gather(2, matches[:, None].expand(-1, 4, -1)) - origin) / unit).mT
 
 
 def decode(offsets: Tensor, priors_cxcywh: Tensor, variances: Sequence[float]) -> Tensor:
-    """The inverse of `encode`."""
-    centre, size = priors_cxcywh[..., :2], priors_cxcywh[..., 2:]
-    centre = centre + offsets[..., :2] * (variances[0] * size)
-    size = size * (offsets[..., 2:] * variances[1]).clamp(max=MAX_LOG_SCALE).exp()
-    return box_convert(torch.cat([centre, size], dim=-1), "cxcywh", "xyxy")
+    """(B, P, 4) offsets -> xyxy boxes: the inverse of `encode`."""
+    centre, size = priors_cxcywh.T.contiguous().split(2)
+    shift, scale = offsets.mT.split(2, dim=1)
+    return around(centre + shift * (variances[0] * size), grown(size, scale * variances[1]), dim=1).mT

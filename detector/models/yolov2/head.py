@@ -6,13 +6,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torchvision.ops import box_convert
 
 from detector.errors import DetectorError
 from detector.models.detector import Head
+from detector.models.geometry import around, grown
 from detector.models.layers import DarknetConv
-
-MAX_LOG_SCALE = 10.0  # Keeps exp() finite on an untrained model's outputs.
 
 
 class YoloOutput(NamedTuple):
@@ -29,8 +27,8 @@ class YoloOutput(NamedTuple):
         columns, rows = (torch.arange(length, device=t.device) for length in (width, height))
         cells = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1)[:, :, None]
         centre = cells + t[..., :2].sigmoid()
-        size = self.anchors_wh * t[..., 2:].clamp(max=MAX_LOG_SCALE).exp()
-        return box_convert(torch.cat([centre, size], dim=-1).flatten(1, 3), "cxcywh", "xyxy")
+        size = grown(self.anchors_wh, t[..., 2:])
+        return around(centre, size).flatten(1, 3)
 
     def image_in_cells(self) -> Tensor:
         """(4,): the factors that take xyxy from fractions of the input to cells."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from detector.boxes import area, centres, iou, sizes
+from detector.models.geometry import around
 from detector.models.yolov2.head import YoloOutput
 from detector.structures import Targets
 
@@ -68,7 +69,7 @@ def build_target(output: YoloOutput, targets: Targets, preset: Preset, ignore_th
     cell = torch.stack([column, row], dim=-1)
 
     anchor_centre = (cell + 0.5 if preset.place_anchors_in_cell else centre)[:, :, None]
-    anchor_boxes = torch.cat([anchor_centre - anchors / 2, anchor_centre + anchors / 2], dim=-1)  # (B, G, A, 4)
+    anchor_boxes = around(anchor_centre, anchors)  # (B, G, A, 4)
     anchor = iou(boxes[:, :, None], anchor_boxes).argmax(dim=2)
     slot = (row * width + column).long() * len(anchors) + anchor
 

@@ -1,0 +1,189 @@
+"""Decoding and NMS, scoring, evaluation, prediction and the report."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision.ops import box_convert
+from torchvision.transforms.v2.functional import to_image
+
+import detector
+from benchmarks import peers
+from benchmarks.common import Bench, Result, as_head_gives, first_images, require_same
+from detector.data.loader import default_workers
+from detector.evaluation import metrics
+from detector.evaluation.devkit import read_devkit
+from detector.evaluation.report import write_report
+from detector.evaluation.runner import detect_split
+from detector.hardware import autocast, inference_precision
+from detector.images import read_image
+from detector.inference.detect import default_batch_size
+from detector.inference.nms import select_detections
+from detector.models.checkpoint import make_checkpoint, write_checkpoint
+from detector.models.detector import Detector
+from detector.models.layers import rescale_activations
+from detector.models.ssd.head import SSDOutput
+from detector.models.ssd.matching import UNMATCHED, match_priors
+from detector.structures import Detections
+
+CPU_IMAGES = 12  # For the stages that run the network.
+REPORT_BUDGET_SECONDS = 5
+# What a torchvision user would write in place of `detector predict`.
+PEER_PREDICT = """
+import json, pathlib, sys, torch, torchvision
+from PIL import Image
+from torchvision.transforms.v2.functional import to_image, to_pil_image
+model, found = torch.load(sys.argv[1], weights_only=False), []
+for path in sorted(pathlib.Path(sys.argv[2]).iterdir()):
+    image = to_image(Image.open(path).convert("RGB"))
+    with torch.inference_mode():
+        (result,) = model([image.to(next(model.parameters()).device) / 255])
+    drawn = torchvision.utils.draw_bounding_boxes(image, result["boxes"], [str(n) for n in result["labels"].tolist()])
+    to_pil_image(drawn).save(f"{sys.argv[3]}/{path.name}")
+    found.append({name: values.tolist() for name, values in result.items()})
+pathlib.Path(sys.argv[3], "detections.json").write_text(json.dumps(found))
+"""
+
+
+@torch.no_grad()
+def nms(bench: Bench) -> Result:
+    """The headline is the worse of a trained model's sparse scores and an untrained one's, which all pass."""
+    model, peer = bench.model(), peers.torchvision_ssd(bench.classes)
+    priors = model.head.get_buffer("priors_cxcywh")
+    corners, targets = box_convert(priors, "cxcywh", "xyxy"), bench.targets()[0]
+    matches = match_priors(targets, corners, threshold=0.4)
+    classes = torch.where(matches == UNMATCHED, 0, targets.labels.gather(1, matches.clamp(min=0)) + 1)
+    noise = torch.randn(*matches.shape, 1 + bench.classes, device=bench.place)
+    offsets = 0.5 * torch.randn(*matches.shape, 4, device=bench.place)
+
+    def ours(output: SSDOutput) -> Detections:
+        return select_detections(*model.head.decode(output), model.postprocessing)
+
+    results = {}
+    for name, logits in {
+        "sparse": noise + 9 * torch.zeros_like(noise).scatter(2, classes[..., None], 1),
+        "untrained": noise,
+    }.items():
+        output, count = SSDOutput(as_head_gives(offsets), as_head_gives(logits), priors, (0.1, 0.2)), bench.batch
+        outputs = {"bbox_regression": offsets, "cls_logits": logits}
+        theirs = partial(peer.postprocess_detections, outputs, [300 * corners] * count, [(300, 300)] * count)
+        # torchvision clips boxes before NMS, and Caffe after.
+        boxes, scores = model.head.decode(output)
+        found = select_detections(boxes.clamp(0, 1), scores, model.postprocessing)
+        require_same("the sum of scores", found.scores.sum(), sum(own["scores"].sum().item() for own in theirs()), 1e-3)
+        results[name] = bench.rates(count, ours=partial(ours, output), peer=theirs)
+    ratios = {f"{name}_ratio": rates["ours"] / rates["peer"] for name, rates in results.items()}
+    worst = min(results.values(), key=lambda rates: rates["ours"] / rates["peer"])
+    return Result(worst["ours"], worst["peer"], "img/s", ratios)
+
+
+def score(bench: Bench) -> Result:
+    index = bench.test_split
+    found = read_devkit(bench.data / "results/voc07-yolov2", index)
+    ours, peer = partial(metrics.score, index, found), partial(peers.usual_voc07_map, index, found)
+    require_same("the mAP", ours()["voc07_map"], peer(), tolerance=1e-9)
+    rates = bench.rates(len(found.scores), ours=ours, peer=peer)
+    return Result(rates["ours"], rates["peer"], "detections/s", {})
+
+
+def evaluate(bench: Bench) -> Result:
+    index = bench.test_split if bench.on_gpu else first_images(bench.test_split, CPU_IMAGES)
+    model = _sparse_model(bench).eval()
+    twin, workers = peers.torchvision_twin(model), default_workers(bench.place)
+    batch_size, found = bench.batch_size or default_batch_size(bench.place), {}
+
+    def ours() -> None:
+        found["ours"] = detect_split(model, index, batch_size)
+        metrics.score(index, found["ours"])
+
+    @torch.inference_mode()
+    def peer() -> None:
+        samples = peers.TorchvisionSamples(index, on_tensors=True, augment=False)
+        parts: list[Detections] = []
+        for images, _ in peers.torchvision_loader(samples, batch_size, workers, bench.on_gpu, shuffle=False):
+            with autocast(bench.place, inference_precision(bench.place)):
+                results = twin(list(images.to(bench.place, non_blocking=True) / 255))
+            for result in results:
+                boxes, scores, labels = (result[name].float().cpu().numpy() for name in ("boxes", "scores", "labels"))
+                boxes = boxes / 300 * np.tile(index.image_sizes[len(parts)], 2)
+                parts.append(Detections(np.full(len(scores), len(parts)), boxes, scores, labels.astype(int) - 1))
+        found["peer"] = Detections.concatenate(parts)
+        peers.usual_voc07_map(index, found["peer"])
+
+    rates = bench.rates(len(index), ours=ours, peer=peer)
+    require_same("the sum of scores", found["ours"].scores.sum(), found["peer"].scores.sum(), tolerance=0.05)
+    return Result(rates["ours"], rates["peer"], "img/s", {"images": len(index), "seconds": len(index) / rates["ours"]})
+
+
+def predict(bench: Bench) -> Result:
+    """One image and a folder, through Python and through the command. The headline is the worst of the four."""
+    paths, model = bench.test_split.paths[:CPU_IMAGES].tolist(), _sparse_model(bench)
+    twin, results = peers.torchvision_twin(model), {}
+    twin.score_thresh = 0.25
+
+    @torch.inference_mode()
+    def peer(paths: list[str]) -> list[Any]:
+        return [twin([to_image(Image.open(path).convert("RGB")).to(bench.place) / 255])[0] for path in paths]
+
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        write_checkpoint(make_checkpoint(model), folder / "ours.pt")
+        torch.save(twin, folder / "peer.pt")
+        predictor = detector.load(folder / "ours.pt", device=str(bench.place))
+        sums = (
+            sum(found.scores.sum() for found in predictor(paths)),
+            sum(own["scores"].sum().item() for own in peer(paths)),
+        )
+        require_same("the sum of scores", *sums, tolerance=0.05)
+        for kind, own in {"image": paths[:1], "folder": paths}.items():
+            (folder / kind).mkdir()
+            for path in own:
+                shutil.copy(path, folder / kind)
+            results[f"python_{kind}"] = bench.rates(len(own), ours=partial(predictor, own), peer=partial(peer, own))
+            run = partial(subprocess.run, check=True, capture_output=True, cwd=folder)
+            ours = [
+                "-m",
+                "detector",
+                "predict",
+                "checkpoint=ours.pt",
+                f"source={kind}",
+                "output_dir=out",
+                f"trainer.device={bench.place}",
+            ]
+            commands = {"ours": ours, "peer": ["-c", PEER_PREDICT, "peer.pt", kind, "."]}
+            results[f"command_{kind}"] = bench.rates(
+                len(own), **{side: partial(run, [sys.executable, *c]) for side, c in commands.items()}
+            )
+    worst = min(results.values(), key=lambda rates: rates["ours"] / rates["peer"])
+    ratios = {f"{name}_ratio": rates["ours"] / rates["peer"] for name, rates in results.items()}
+    return Result(worst["ours"], worst["peer"], "img/s", ratios)
+
+
+def report(bench: Bench) -> Result:
+    """It has no peer, so `peer` is its budget. SSD gives up to 200 detections an image: ten times these files'."""
+    index = bench.test_split
+    found, rng = read_devkit(bench.data / "results/voc07-yolov2", index), np.random.default_rng(0)
+    weaker = [found._replace(scores=found.scores * rng.uniform(0, 0.1, len(found.scores))) for _ in range(9)]
+    with tempfile.TemporaryDirectory() as folder:
+        writers = {
+            name: partial(write_report, Path(folder) / "report.html", index, own, metrics.score(index, own), {})
+            for name, own in {"few": found, "many": Detections.concatenate([found, *weaker])}.items()
+        }
+        rates = bench.rates(1, **writers)
+    seconds = {"seconds": 1 / rates["few"], "seconds_with_ten_times_the_detections": 1 / rates["many"]}
+    return Result(rates["many"], 1 / REPORT_BUDGET_SECONDS, "reports/s", seconds)
+
+
+def _sparse_model(bench: Bench) -> Detector:
+    """Random weights, scaled so that, as with a trained model, few priors pass the threshold."""
+    model = bench.model("model.head.output_std=0.02", "model.head.object_prior=0.002")
+    pictures = [model.preprocessing.fit(read_image(path)) for path in bench.test_split.paths[:2]]
+    rescale_activations(model, torch.from_numpy(np.stack(pictures)).to(bench.place))
+    return model

@@ -1,0 +1,93 @@
+"""Runs a plan's trials back to back in one process, and tabulates mAP against training time.
+
+A plan is YAML: `common`, a list of train.py's overrides, and `trials`, a list of more for each name. The same
+command again passes over finished trials and resumes a stopped one.
+"""
+
+import argparse
+import gc
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from detector.cli import run
+from detector.cli.failures import explained
+from detector.errors import DetectorError
+from detector.models.checkpoint import read_checkpoint
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("plan", type=Path)
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="for every trial, such as data.root=DIR")
+    parser.add_argument("--minutes", type=float, required=True, help="the budget for all the trials")
+    parser.add_argument("--output", type=Path, help="default: runs/ and the plan's name")
+    options = parser.parse_intermixed_args()
+    common, trials = read_plan(options.plan)
+    folder = options.output or Path("runs") / options.plan.stem
+    folder.mkdir(parents=True, exist_ok=True)
+
+    rows = []
+    for name, overrides in trials.items():
+        # The deadline counts from the start of the process, so one value is the budget of them all.
+        limits = f"trainer.max_minutes={options.minutes}", f"output_dir={folder / name}"
+        rows.append(
+            {"trial": name, "overrides": overrides}
+            | run_trial([*common, *overrides, *options.overrides, *limits], folder / name)
+        )
+        (folder / "results.json").write_text(json.dumps(rows, indent=1))
+        (folder / "results.md").write_text(table(rows))
+        if rows[-1]["state"] == "stopped":
+            break
+    print(table(rows))
+    sys.exit(any(row["state"] == "failed" for row in rows))
+
+
+def read_plan(path: Path) -> tuple[list[str], dict[str, list[str]]]:
+    try:
+        plan = yaml.load(path.read_bytes(), yaml.BaseLoader)
+        common, trials = plan.get("common", []), plan["trials"]
+        if all(
+            isinstance(entries, list) and all(isinstance(entry, str) for entry in entries)
+            for entries in (common, *trials.values())
+        ):
+            return common, trials
+    except (yaml.YAMLError, AttributeError, KeyError) as error:
+        raise DetectorError(f"{path} is not a plan with `trials`: {error}") from None
+    raise DetectorError(f"In {path}, `common` and each trial must be a list of key=value.")
+
+
+def run_trial(overrides: list[str], folder: Path) -> dict[str, Any]:
+    sys.argv[1:] = overrides
+    try:
+        run("train")
+    except SystemExit as stop:
+        if not isinstance(stop.code, str):
+            raise  # Ctrl-C, or a requeue.
+        print(stop.code, file=sys.stderr)
+        return {"state": "failed", "error": stop.code}
+    finally:
+        gc.collect()  # Frees the trial's GPU memory.
+    checkpoint = read_checkpoint(folder / "last.pt")
+    row = {
+        "steps": checkpoint["about"]["step"],
+        "seconds": round(checkpoint["training"]["history"]["training_seconds"]),
+    }
+    if not (folder / "metrics.json").exists():
+        return row | {"state": "stopped"}
+    metrics = json.loads((folder / "metrics.json").read_text(encoding="utf-8"))
+    return row | {"state": "finished", **{name: round(metrics[name], 4) for name in ("voc07_map", "voc_map")}}
+
+
+def table(rows: list[dict[str, Any]]) -> str:
+    columns = ["trial", "voc07_map", "voc_map", "seconds", "steps", "state"]
+    lines = [columns, ["---"] * len(columns), *([str(row.get(name, "")) for name in columns] for row in rows)]
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+
+
+if __name__ == "__main__":
+    with explained():
+        main()
