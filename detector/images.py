@@ -1,8 +1,9 @@
 """Reading pictures."""
 
 import warnings
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -14,6 +15,7 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 MAX_PIXELS = 150_000_000
 MAX_BYTES = 1 << 30
 UPRIGHT = 1
+Result = TypeVar("Result")
 PictureSource = str | Path | Image.Image | np.ndarray
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
@@ -52,6 +54,14 @@ class ImageError(DetectorError):
 
     def __str__(self) -> str:
         return f"{self.path}: {self.cause}"
+
+
+def or_error(read: Callable[[Any], Result], path: str | Path) -> Result | ImageError:
+    """For callers that go on past a bad file."""
+    try:
+        return read(path)
+    except ImageError as error:
+        return error
 
 
 def read_header(path: str | Path) -> Header:

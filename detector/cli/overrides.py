@@ -153,7 +153,7 @@ def explain_mistake(error: HydraException, config_name: str, arguments: list[str
         with initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
             config = compose(config_name, [c for c in choices if _key_of(c) != mistyped[1]], return_hydra_config=True)
         groups = [group for group in config.hydra.runtime.choices if "/" not in group]
-        keys = [key for key, _ in flatten(OmegaConf.to_container(config)) if not key.startswith("hydra.")]
+        keys = [key for key, _ in flatten(OmegaConf.to_container(config)) if not re.match(r"hydra\.|.*_target_", key)]
         return f"There is no setting '{mistyped[1]}'. {_nearest_key(mistyped[1], keys + groups)}"
     return "\n".join(str(error).splitlines()[:6])
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import asdict
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,9 @@ from detector.data.indexing import build_index
 from detector.data.labels import Problem, Role, Split
 from detector.data.source import DataSource, emptiness
 from detector.data.splits import shared_pictures
-from detector.images import ImageError, read_image
+from detector.images import ImageError, or_error, read_image
+from detector.parallel import map_ahead
 from detector.preprocessing import Preprocessing
-from detector.threads import map_ahead
 
 MIN_COVERAGE = 0.3  # The IoU of shapes below which no prior or anchor counts as fitting an object.
 
@@ -75,7 +75,9 @@ class Audit:
         images = np.flatnonzero(self.readable)
         problems, digests = [], {}
         with progress("Decoding every image", len(images)) as advance:
-            for image, result in zip(images, map_ahead(_digest, self.index.paths[images].tolist()), strict=True):
+            for image, result in zip(
+                images, map_ahead(partial(or_error, _digest), self.index.paths[images].tolist()), strict=True
+            ):
                 if isinstance(result, ImageError):
                     problems.append(Problem(str(result.path), result.cause))
                     self.readable[image] = False
@@ -90,8 +92,5 @@ class Audit:
         return {split.name: split for split in self.labels.roles.values()}
 
 
-def _digest(path: str | Path) -> str | ImageError:
-    try:
-        return hashlib.sha1(read_image(path).data, usedforsecurity=False).hexdigest()
-    except ImageError as error:
-        return error
+def _digest(path: str) -> str:
+    return hashlib.sha1(read_image(path).data, usedforsecurity=False).hexdigest()

@@ -1,8 +1,8 @@
 """COCO's annotation files."""
 
-import gc
 import json
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,36 +10,33 @@ from typing import Any
 from detector.data.labels import LabelError, LabelledImage, Problem, Split, clean_name, read_text
 
 MAX_JSON_BYTES = 2 << 30
+_OUTLINE = re.compile(r'"segmentation"\s*:\s*\[[-+0-9.,eE \t\r\n\[\]]*\]')
 NOT_CLASSES = ("background", "_background_", "__background__")  # Unless they have boxes.
 
 
 def read_json(path: Path) -> Any:
-    """Outlines, which are most of a COCO file, are dropped as they are parsed."""
-
-    def without_outline(entry: dict[str, Any]) -> dict[str, Any]:
-        if "bbox" in entry:
-            entry.pop("segmentation", None)
-        return entry
-
+    """Outlines are most of a COCO file, and are never used, so they are cut out unparsed."""
     try:
-        return json.loads(read_text(path, MAX_JSON_BYTES), object_hook=without_outline)
-    except ValueError as error:
-        raise LabelError(f"the JSON is broken ({error})") from None
+        return json.loads(_OUTLINE.sub(r'"segmentation":0', read_text(path, MAX_JSON_BYTES)))
+    except json.JSONDecodeError as error:
+        place = error.doc[max(error.pos - 40, 0) : error.pos + 20]  # Line numbers have moved with the cuts.
+        raise LabelError(f"the JSON is broken ({error.msg}, near {place!r})") from None
     except RecursionError:
         raise LabelError("the JSON is nested too deeply") from None
 
 
+def id_text(id: object) -> str:
+    """Tools write one id as 7, 7.0 or "7"."""
+    return str(int(id) if isinstance(id, float) and id.is_integer() else id)
+
+
 def read_coco_json(path: Path, name: str, locate: Callable[[str], str], problems: list[Problem]) -> Split:
     """`locate` turns a `file_name` into a path."""
-    # Millions of new objects and no cycles: collecting garbage would take longer than the reading.
-    gc.disable()
     try:
         return _read_split(path, name, locate, problems)
     except LabelError as error:
         problems.append(Problem(str(path), str(error)))
         return Split(name, [])
-    finally:
-        gc.enable()
 
 
 def _read_split(path: Path, name: str, locate: Callable[[str], str], problems: list[Problem]) -> Split:
@@ -48,7 +45,7 @@ def _read_split(path: Path, name: str, locate: Callable[[str], str], problems: l
     names = {id: clean_name(entry["name"]) for id, entry in categories.items()}
     images = {}
     for id, entry in _by_id(content, "images", "id").items():
-        file_name = str(entry.get("file_name", id)).replace("\\", "/")
+        file_name = str(entry.get("file_name") or id).replace("\\", "/")
         base = file_name.rpartition("/")[2]
         size = entry.get("width"), entry.get("height")
         images[id] = LabelledImage(base.rpartition(".")[0] or base, locate(file_name), file, size, coco_id=entry["id"])
@@ -56,7 +53,7 @@ def _read_split(path: Path, name: str, locate: Callable[[str], str], problems: l
     used = set()
     for number, entry in enumerate(_entries(content, "annotations") if "annotations" in content else [], start=1):
         try:
-            image, category = images.get(str(entry["image_id"])), str(entry["category_id"])
+            image, category = images.get(id_text(entry["image_id"])), id_text(entry["category_id"])
             if image is None:
                 raise LabelError(f"is for image id {entry['image_id']!r}, which is not among the images")
             if category not in names:
@@ -90,12 +87,11 @@ def _entries(content: Any, key: str) -> list[dict[str, Any]]:
 
 
 def _by_id(content: Any, key: str, required: str) -> dict[str, dict[str, Any]]:
-    """Keyed by the id as text, since some tools write 7 in one place and "7" in another."""
     entries: dict[str, dict[str, Any]] = {}
     for number, entry in enumerate(_entries(content, key), start=1):
         for field in ("id", required):
             if entry.get(field) is None:
                 raise LabelError(f"entry {number} of '{key}' has no '{field}'")
-        if entries.setdefault(str(entry["id"]), entry) != entry:
+        if entries.setdefault(id_text(entry["id"]), entry) != entry:
             raise LabelError(f"two of the '{key}' have the id {entry['id']!r}")
     return entries

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from detector.data.folder import Folder
 from detector.data.formats import FORMATS, Contents, detect_format, read_coco, read_voc, read_yolo
-from detector.data.labels import LabelledImage, Labels, Problem, Role, Split, as_list, clean_name
+from detector.data.labels import LabelledImage, Labels, Problem, Role, Split, as_list, clean_name, collector_paused
 from detector.data.source import DataSource
 from detector.data.splits import EVERYTHING, SplitFinder, assign_roles, hold_out, shared_pictures, without
 from detector.errors import DetectorError, require_choice, suggest
@@ -40,6 +40,7 @@ class Custom(DataSource):
         self.classes = None if classes is None else [clean_name(name) for name in as_list(classes)]
         self.holdout = holdout, holdout_seed
 
+    @collector_paused()
     def read(self, roles: Sequence[Role], pictures: bool = True) -> Labels:
         if self.root.is_file() and self.root.suffix.lower() == ".json":
             contents = self._read_lone_file(roles, pictures)

@@ -95,7 +95,8 @@ def stem_of(file: str) -> str:
 
 
 def suffix_of(file: str) -> str:
-    return os.path.splitext(file)[1].lower()  # noqa: PTH122
+    _, dot, ending = file.rpartition("/")[2].rpartition(".")
+    return (dot + ending).lower() if dot else ""
 
 
 def _key(name: str) -> str:

@@ -12,6 +12,7 @@ from detector.data.labels import LabelError, LabelledImage, Problem, Split
 from detector.data.voc_xml import read_voc_xml
 from detector.data.yolo_text import read_class_names, read_data_yaml, read_yolo_text
 from detector.errors import DetectorError
+from detector.parallel import map_files
 
 _CLASS_FILE_STEMS = ("classes", "labels", "_classes", "names")
 _NOT_LABEL_STEMS = re.compile(
@@ -44,8 +45,9 @@ def detect_format(folder: Folder) -> str:
 
 def read_voc(folder: Folder) -> Contents:
     contents = Contents()
-    for label_file, picture in _pair(folder, _voc_files(folder), contents).items():
-        contents.images[picture] = read_voc_xml(folder.path(label_file), stem_of(picture), folder.path(picture))
+    pictures = _pair(folder, _voc_files(folder), contents)
+    columns = map(folder.path, pictures), map(stem_of, pictures.values()), map(folder.path, pictures.values())
+    contents.images = dict(zip(pictures.values(), map_files(read_voc_xml, *map(list, columns)), strict=True))
     return contents
 
 

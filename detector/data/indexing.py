@@ -1,20 +1,23 @@
 """Checks a split's labels against its pictures' headers, and packs them into an index."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from detector.boxes import area, sizes
 from detector.console import progress
 from detector.data.index import DatasetIndex
-from detector.data.labels import LabelledImage, Problem, Split
+from detector.data.labels import LabelledImage, Problem, Split, collector_paused
 from detector.errors import suggest
-from detector.images import UPRIGHT, ImageError, read_header
+from detector.images import UPRIGHT, Header, ImageError, or_error, read_header
+from detector.parallel import map_files
 
 # A box may overshoot its picture by this share of the side, or by this many pixels, without remark.
 OVERSHOOT_SHARE, OVERSHOOT_PIXELS = 0.05, 2
 
 
+@collector_paused()
 def build_index(split: Split, classes: Sequence[str], problems: list[Problem], pictures: bool = True) -> DatasetIndex:
     """Whatever is wrong is added to `problems`, and faulty boxes are left out.
 
@@ -23,8 +26,10 @@ def build_index(split: Split, classes: Sequence[str], problems: list[Problem], p
     images = split.images
     frames = []
     with progress(f"Checking {split.name}", len(images)) as advance:
-        for image in images:
-            frames.append(_frame(image, problems, pictures))
+        for image, header in zip(
+            images, map_files(partial(or_error, read_header), [image.path for image in images]), strict=True
+        ):
+            frames.append(_frame(image, header, problems, pictures))
             advance(1)
     image_sizes, orientations = np.split(np.array(frames, np.int64).reshape(-1, 3), [2], axis=1)
 
@@ -89,14 +94,14 @@ def build_index(split: Split, classes: Sequence[str], problems: list[Problem], p
     )
 
 
-def _frame(image: LabelledImage, problems: list[Problem], pictures: bool) -> tuple[float, float, int]:
+def _frame(
+    image: LabelledImage, header: Header | ImageError, problems: list[Problem], pictures: bool
+) -> tuple[float, float, int]:
     """The width, height and orientation of the picture that the boxes were drawn on."""
     problems += [Problem(image.label_file, fault) for fault in image.faults]
-    try:
-        header = read_header(image.path)
-    except ImageError as error:
+    if isinstance(header, ImageError):
         if image.path and (pictures or image.in_fractions):
-            problems.append(Problem(image.path, f"{error.cause}; its labels are in {image.label_file}"))
+            problems.append(Problem(image.path, f"{header.cause}; its labels are in {image.label_file}"))
         return 0, 0, UPRIGHT
     if image.stated_size == header.stored_size != header.displayed_size:
         return *header.stored_size, UPRIGHT  # The labelling tool did not turn the picture.

@@ -1,7 +1,10 @@
 """What a reader makes of label files, before anything is checked."""
 
+import gc
+import os
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -68,6 +71,18 @@ class LabelError(DetectorError):
     """A fault in the file being read. Whoever opened the file adds its name."""
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Labels are millions of objects with no cycles, and searching them for garbage takes longer than reading them."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def as_list(names: str | Sequence[str]) -> list[str]:
     """A setting that takes one name or several."""
     return [str(name) for name in names] if isinstance(names, list | tuple) else [str(names)]
@@ -86,11 +101,11 @@ def list_problems(problems: Sequence[Problem]) -> str:
 
 
 def read_bytes(path: str | Path, limit: int = MAX_LABEL_BYTES) -> bytes:
-    path = Path(path)
     try:
-        if path.stat().st_size > limit:
-            raise LabelError(f"the file is over the limit of {limit >> 20:,} MiB")
-        return path.read_bytes()
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (making a Path costs as much as the read)
+            if os.fstat(file.fileno()).st_size > limit:
+                raise LabelError(f"the file is over the limit of {limit >> 20:,} MiB")
+            return file.readall()
     except FileNotFoundError:
         raise LabelError("the file is missing") from None
     except OSError as error:

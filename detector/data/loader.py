@@ -1,5 +1,6 @@
 """Runs a data set's items in worker processes, ahead of need."""
 
+import errno
 import signal
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
@@ -47,6 +48,10 @@ def load(dataset: Dataset[Item], keys: Sequence[Any], workers: int, pin: bool = 
             yield item
     except (EOFError, ConnectionError) as error:  # One that dies while handing an item over.
         raise RuntimeError("DataLoader worker closed its connection") from error
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        raise RuntimeError("No shared memory is left for the loader's queues") from error  # Loading writes no file.
 
 
 @dataclass

@@ -5,7 +5,17 @@ from pathlib import Path
 
 from detector.data.archives import Archive
 from detector.data.coco_json import read_coco_json
-from detector.data.labels import LabelError, LabelledImage, Labels, Problem, Role, Split, as_list, read_text
+from detector.data.labels import (
+    LabelError,
+    LabelledImage,
+    Labels,
+    Problem,
+    Role,
+    Split,
+    as_list,
+    collector_paused,
+    read_text,
+)
 from detector.data.source import DataSource
 from detector.data.voc_xml import read_voc_xml
 from detector.errors import DetectorError, require_choice
@@ -66,6 +76,7 @@ class VOC(_Published):
                     raise DetectorError(f"data.root must be the folder that holds VOCdevkit/, unlike {self.root}.")
                 VOC_ARCHIVES[name].provide(listing, self.root, self.mirror)
 
+    @collector_paused()
     def read(self, roles: Sequence[Role], pictures: bool = True) -> Labels:
         splits = {name: Split(f"VOC{name}", self._read_split(name)) for name in self._needed(roles)}
         return self._gather(list(VOC_CLASSES), splits, roles)
@@ -96,6 +107,7 @@ class COCO(_Published):
             if pictures:
                 Archive(f"{COCO_HOST}/zips/{name}.zip").provide(self.root / name, self.root, self.mirror)
 
+    @collector_paused()
     def read(self, roles: Sequence[Role], pictures: bool = True) -> Labels:
         problems: list[Problem] = []
         splits = {

@@ -1,6 +1,7 @@
 """Pascal VOC's annotation files."""
 
 import math
+from operator import itemgetter
 
 from lxml import etree
 from lxml.etree import _Element as Element
@@ -9,7 +10,7 @@ from detector.data.labels import LabelError, LabelledImage, clean_name, read_byt
 
 # lxml reads every declared encoding, which the standard library does not, and limits nesting by itself.
 _PARSER = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_IN_ORDER = itemgetter("xmin", "ymin", "xmax", "ymax")
 FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
 
@@ -27,12 +28,18 @@ def _read_objects(root: Element, image: LabelledImage) -> None:
         raise LabelError(f"this is not a VOC annotation: its root is <{root.tag}>, not <annotation>")
     image.stated_size = _stated_size(root)
     for number, element in enumerate(root.iterchildren("object"), start=1):
-        fields = _children(element)  # The object's own, never those of its <part>s.
-        name, box = clean_name(_text(fields, "name")), fields.get("bndbox")
-        if not name or box is None:
+        # The object's own fields, never those of its <part>s. One pass is several times as fast as a `find` for each.
+        fields = {child.tag: child for child in element}
+        name = clean_name(_text(fields, "name"))
+        if not name or "bndbox" not in fields:
             raise LabelError(f"object {number} has no {'<bndbox>' if name else '<name>'}")
-        corners = _children(box)
-        xmin, ymin, xmax, ymax = (_number(corners, corner, number) for corner in CORNERS)
+        corners = {child.tag: child.text for child in fields["bndbox"]}
+        try:
+            xmin, ymin, xmax, ymax = map(float, _IN_ORDER(corners))
+        except KeyError as error:
+            raise LabelError(f"object {number} has no <{error.args[0]}>") from None
+        except (TypeError, ValueError):
+            raise LabelError(f"object {number} has a corner that is not a number: {_IN_ORDER(corners)}") from None
         if xmin > xmax or ymin > ymax:
             raise LabelError(f"object {number} ('{name}') is inverted: {xmin:g}, {ymin:g} to {xmax:g}, {ymax:g}")
         difficult = _text(fields, "difficult")
@@ -55,21 +62,8 @@ def _parse(path: str) -> Element:
     return root
 
 
-def _children(element: Element) -> dict[str, Element]:
-    return {child.tag: child for child in element}  # Several times as fast as a `find` for each.
-
-
 def _text(fields: dict[str, Element], tag: str) -> str:
     return (fields[tag].text or "").strip() if tag in fields else ""
-
-
-def _number(corners: dict[str, Element], tag: str, object_number: int) -> float:
-    text = _text(corners, tag)
-    try:
-        return float(text)
-    except ValueError:
-        found = f"<{tag}> '{text}', which is not a number" if text else f"no <{tag}>"
-        raise LabelError(f"object {object_number} has {found}") from None
 
 
 def _stated_size(root: Element) -> tuple[float, float] | None:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from detector.boxes import area, sizes
-from detector.data.coco_json import read_json
+from detector.data.coco_json import id_text, read_json
 from detector.data.index import DatasetIndex
 from detector.data.labels import LabelError
 from detector.errors import DetectorError
@@ -97,8 +97,8 @@ def write_coco_results(path: Path, index: DatasetIndex, detections: Detections) 
 
 
 def read_coco_results(path: Path, index: DatasetIndex) -> Detections:
-    images = {str(id): number for number, id in enumerate(index.coco_ids.tolist())}
-    labels = {str(id): label for label, id in enumerate(index.category_ids) if id is not None}
+    images = {id_text(id): number for number, id in enumerate(index.coco_ids.tolist())}
+    labels = {id_text(id): label for label, id in enumerate(index.category_ids) if id is not None}
     try:
         entries = read_json(path)
         if not isinstance(entries, list):
@@ -115,7 +115,7 @@ def read_coco_results(path: Path, index: DatasetIndex) -> Detections:
 
 def _result_row(number: int, entry: Any, images: dict[str, int], labels: dict[str, int]) -> tuple[float, ...]:
     try:
-        image, category = str(entry["image_id"]), str(entry["category_id"])
+        image, category = id_text(entry["image_id"]), id_text(entry["category_id"])
         x, y, width, height = map(float, entry["bbox"])
         score = float(entry["score"])
     except (KeyError, TypeError, ValueError):

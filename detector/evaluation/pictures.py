@@ -15,7 +15,9 @@ SIDE = 400
 
 def picture_of_truth(index: DatasetIndex, image: int) -> np.ndarray:
     rows = index.rows(image)
-    return draw_boxes(_read(index, image), index.boxes[rows], index.labels[rows], index.classes, longest_side=SIDE)
+    names = [*index.classes, *(f"({name})" for name in index.classes)]  # Difficult and crowd ones, in brackets.
+    labels = index.labels[rows] + len(index.classes) * index.ignored[rows]
+    return draw_boxes(_read(index, image), index.boxes[rows], labels, names, longest_side=SIDE)
 
 
 def picture_of_detections(index: DatasetIndex, image: int, found: Detections, threshold: float) -> np.ndarray:

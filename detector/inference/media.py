@@ -15,10 +15,10 @@ from detector.console import progress
 from detector.data.folder import Folder
 from detector.errors import DetectorError
 from detector.files import atomic_write
-from detector.images import IMAGE_SUFFIXES, ImageError, read_image
+from detector.images import IMAGE_SUFFIXES, ImageError, or_error, read_image
 from detector.inference.drawing import save_picture
 from detector.inference.predictor import Prediction, Predictor
-from detector.threads import map_ahead
+from detector.parallel import map_ahead
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,8 @@ class MediaRun:
     def _records(self, sources: list[Source]) -> Iterator[Record]:
         pictures = [source for source in sources if not source.is_video]
         with progress("Predicting", len(pictures)) as advance:
-            readable = (entry for entry in map_ahead(_read, pictures) if self._is_readable(*entry))
+            decoded = map_ahead(lambda source: (source, or_error(read_image, source.path)), pictures)
+            readable = (entry for entry in decoded if self._is_readable(entry[1]))
             for source, picture, found in map_ahead(self._save, self._predict(readable)):
                 advance(1)
                 yield self._record(source, picture, found)
@@ -122,7 +123,7 @@ class MediaRun:
             if writer:
                 writer.release()
         if not count:
-            self._is_readable(source, ImageError(source.path, "the video is corrupt, or its codec is not supported"))
+            self._is_readable(ImageError(source.path, "the video is corrupt, or its codec is not supported"))
         elif count < 0.95 * stated - 1:  # Some containers only estimate their length.
             log.warning("%s states %d frames, but only %d could be read.", source.path, stated, count)
 
@@ -142,7 +143,7 @@ class MediaRun:
         (self.annotated / name).parent.mkdir(parents=True, exist_ok=True)
         return self.annotated / name
 
-    def _is_readable(self, source: Source, picture: np.ndarray | ImageError) -> bool:
+    def _is_readable(self, picture: np.ndarray | ImageError) -> bool:
         if isinstance(picture, ImageError):
             self.failures += 1
             log.warning("Passed over %s.", picture)
@@ -155,13 +156,6 @@ class MediaRun:
         detections = [{"class": name, "score": round(score, 6), "box": box} for name, score, box in rows]
         height, width, _ = picture.shape
         return {"file": str(source.path), **more, "width": width, "height": height, "detections": detections}
-
-
-def _read(source: Source) -> tuple[Source, np.ndarray | ImageError]:
-    try:
-        return source, read_image(source.path)
-    except ImageError as error:
-        return source, error
 
 
 def _frames(capture: cv2.VideoCapture) -> Iterator[np.ndarray]:

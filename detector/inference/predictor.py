@@ -16,7 +16,7 @@ from detector.inference.drawing import draw_boxes
 from detector.models.backbones.base import Backbone
 from detector.models.checkpoint import read_checkpoint, restore_model
 from detector.models.detector import Detector
-from detector.threads import map_ahead
+from detector.parallel import map_ahead
 
 DEFAULT_THRESHOLD = 0.25
 

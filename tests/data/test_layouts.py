@@ -166,3 +166,14 @@ def test_a_picture_with_no_label_counts_only_in_yolo_sets(tmp_path):
         is_yolo = layout is exports.labelimg_yolo
         assert ("bare" in [image.id for image in labels.roles["eval"].images]) == is_yolo
         assert any("bare.jpg" in problem.file for problem in labels.problems) != is_yolo
+
+
+def test_reading_in_several_processes_changes_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("detector.parallel.FILES_PER_TASK", 1)
+    monkeypatch.setattr("detector.distributed.Process.cpus", 2)
+    scenes = {"train": {f"t{n}": SCENES["train"]["a"] for n in range(5)}, "val": SCENES["val"]}
+    exports.devkit(tmp_path, scenes)
+    assert scenes_in(Custom(str(tmp_path)).load("train")[0]) == scenes["train"]
+    write(tmp_path / "VOCdevkit/VOC2007/JPEGImages/t3.jpg", "")
+    with pytest.raises(DetectorError, match=r"t3\.jpg: the image is corrupt"):
+        Custom(str(tmp_path)).load("train")

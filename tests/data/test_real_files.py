@@ -170,6 +170,17 @@ def test_coco_faults(change, cause, tmp_path):
     assert cause in message
 
 
+def test_coco_outlines_and_loosely_typed_numbers_change_nothing(tmp_path):
+    exports.roboflow_coco(tmp_path, SCENES)
+    path = tmp_path / "valid/_annotations.coco.json"
+    content = json.loads(path.read_text())
+    first, second = content["annotations"]
+    first.update(segmentation=[[1.5, 2, 3e-05], [4]], image_id=0.0, bbox=[str(value) for value in first["bbox"]])
+    second.update(segmentation={"counts": [1, 2], "size": [48, 64]}, category_id=str(second["category_id"]))
+    write(path, "\ufeff" + json.dumps(content, indent=2))
+    assert scenes_in(loaded(tmp_path)) == SCENES["val"]
+
+
 @pytest.mark.parametrize("text", ["", '{"images": [{"id"', "[" * 100_000], ids=["empty", "cut", "deep"])
 def test_broken_json(text, tmp_path):
     exports.roboflow_coco(tmp_path, SCENES)

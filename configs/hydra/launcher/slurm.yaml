@@ -2,6 +2,7 @@
 defaults:
   - submitit_slurm
 
+name: detector
 nodes: 1
 gpus_per_node: 1
 tasks_per_node: ${hydra.launcher.gpus_per_node} # One process for each GPU.
