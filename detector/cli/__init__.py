@@ -4,6 +4,7 @@ A verb's module, and torch with it, is imported only once its settings are known
 mistakes answer at once.
 """
 
+import gc
 import importlib
 import os
 import sys
@@ -19,6 +20,7 @@ from omegaconf import DictConfig
 
 from detector.cli.failures import explained
 from detector.cli.overrides import CONFIG_FOLDER, check_values, explain_mistake, protect_text
+from detector.data.labels import collector_paused
 from detector.errors import DetectorError, suggest
 
 STARTED = time.monotonic()
@@ -62,7 +64,10 @@ def _job(verb: str) -> Callable[[DictConfig], None]:
         # A lone job exits before Hydra can add to its message. In a sweep the other jobs go on.
         with nullcontext() if HydraConfig.get().mode == RunMode.MULTIRUN else explained():
             check_values(config)
-            importlib.import_module("detector.cli.output").log_to_console()
-            importlib.import_module(f"detector.cli.{verb}").main(config)
+            with collector_paused():
+                importlib.import_module("detector.cli.output").log_to_console()
+                module = importlib.import_module(f"detector.cli.{verb}")
+                gc.freeze()  # torch's million objects are never garbage; searching them costs a second a command.
+            module.main(config)
 
     return job

@@ -46,7 +46,7 @@ def main(config: DictConfig) -> None:
     if warnings:
         log.warning("%d in all:\n%s", len(warnings), list_problems(warnings))
     if audit.uncovered:
-        log.info("A larger model.size, smaller priors or fitted anchors would cover %d more objects.", audit.uncovered)
+        log.info("%d objects fit no prior or anchor: see box_sizes.png, and try a larger model.size.", audit.uncovered)
     log.info("check.json and the pictures are in %s", folder)
     if errors:
         raise DetectorError(f"{len(errors)} in all, which stop training:\n{list_problems(errors)}")

@@ -40,6 +40,7 @@ def log_to_console() -> None:
     log.handlers = [_ConsoleHandler(logging.INFO)]
     log.setLevel(logging.DEBUG)
     log.propagate = False
+    logging.getLogger().setLevel(logging.WARNING)  # Hydra lowers it, and libraries would chatter.
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from detector.hardware import autocast, inference_precision
 from detector.inference.nms import select_detections
+from detector.inference.winograd import fast_convolutions
 from detector.models.detector import Detector
 from detector.structures import Detections
 
@@ -14,12 +15,12 @@ from detector.structures import Detections
 def detect(model: Detector, images: Tensor, image_sizes: np.ndarray) -> Detections:
     """Preprocessed images (B, S, S, 3) and their original sizes (B, 2) -> detections in original pixels."""
     device = model.mean.device
-    with autocast(device, inference_precision(device)):
+    with autocast(device, inference_precision(device)), fast_convolutions(device):
         output = model(images.to(device, non_blocking=True))
     found = select_detections(*model.head.decode(output), model.postprocessing)
     return found._replace(boxes=model.preprocessing.to_pixels(found.boxes, image_sizes[found.images]))
 
 
 def default_batch_size(device: torch.device) -> int:
-    """A GPU needs large batches to stay busy. A CPU is fastest while a batch fits its cache."""
-    return 64 if device.type == "cuda" else 4
+    """A GPU needs large batches to stay busy. A CPU is fastest on one image, which fits its cache."""
+    return 64 if device.type == "cuda" else 1
