@@ -63,7 +63,7 @@ def _with_stored_data(config: DictConfig, about: dict[str, Any]) -> DictConfig:
     if about.get("data") not in options("data") or ("data" in typed and choice("data") != about["data"]):
         return config
     config, stored = recompose([f"data={about['data']}"]), dict(about.get("data_settings", {}))
-    root = Path(str(stored.pop("root", "")))
+    root = Path(str(stored.pop("root", config.data.root)))
     if "data.root" in typed and Path(config.data.root).expanduser().resolve() != root.resolve():
         return config  # Another folder, which need not have the same splits.
     if root.exists():

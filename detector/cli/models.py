@@ -77,7 +77,8 @@ def fine_tuned_model(config: DictConfig, checkpoint: Checkpoint, path: Path, cla
         choice("backbone"),
     ):
         raise DetectorError(f"{path} has backbone={checkpoint['about']['backbone']}. Leave backbone= out to keep it.")
-    _change(checkpoint, config, [key for key in typed_overrides() if key.startswith("model.")])
+    # Resizing always follows the new run's augmentation.
+    _change(checkpoint, config, ["model.resize", *(key for key in typed_overrides() if key.startswith("model."))])
     description = checkpoint["model"] | {"classes": classes}
     description["head"]["arguments"] |= {key: config.model.head.get(key) for key in _STARTING_VALUES}
     model = rebuild(description, own_backbone(config, checkpoint))

@@ -148,6 +148,8 @@ def explain_mistake(error: HydraException, config_name: str, arguments: list[str
         if known := error.options or options(group):
             return f"There is no {group}={option}. {suggest(option, known)}"
     if mistyped := re.match(r"Could not override '([^']+)'", str(error)):
+        if mistyped[1] == "model" and config_name != "train":
+            return "The file that you name says which model it is. Leave model= out."
         choices = [f"{key}={value}" for key, value in typed.items() if value in options(key)]
         GlobalHydra.instance().clear()
         with initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):

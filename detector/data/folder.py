@@ -23,7 +23,7 @@ SPLIT_WORDS = {
 }
 _CONTENT = "images?|imgs?|labels?|annotations?|data|set"
 _SPLIT_FOLDER = re.compile(rf"(?:(?:obj|{_CONTENT})[-_ ])?({'|'.join(SPLIT_WORDS)})(?:[-_ ]?(?:\d+|{_CONTENT}))?")
-_SKIPPED_FOLDERS = {"__MACOSX", "SegmentationClass", "SegmentationObject", "Segmentation", "Layout", "Action"}
+_DEVKIT_OTHER_TASKS = {"SegmentationClass", "SegmentationObject", "Segmentation", "Layout", "Action"}
 OUTPUT_MARKER = ".detector"  # Marks our own output folders, whose pictures are no part of any data set.
 
 
@@ -113,13 +113,13 @@ def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
     if prefix and any(entry.name == OUTPUT_MARKER for entry in entries):
         return
     for entry in entries:
-        if entry.name.startswith("."):
+        if entry.name.startswith((".", "__MACOSX")):
             continue
         if not entry.is_dir():
             yield prefix + entry.name
-        elif entry.name not in _SKIPPED_FOLDERS or not _in_devkit(prefix, entries):
+        elif entry.name not in _DEVKIT_OTHER_TASKS or not _in_devkit(prefix, entries):
             yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
 
 
 def _in_devkit(prefix: str, siblings: list[os.DirEntry[str]]) -> bool:
-    return prefix.endswith("ImageSets/") or any(entry.name in ("ImageSets", "__MACOSX") for entry in siblings)
+    return prefix.endswith("ImageSets/") or any(entry.name == "ImageSets" for entry in siblings)

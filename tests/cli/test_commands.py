@@ -11,8 +11,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import detector
 from detector.distributed import current_process
 from detector.models.backbones.darknet import TinyNet
+from detector.models.checkpoint import make_checkpoint, write_checkpoint
 from tests.data import exports
-from tests.helpers import REPOSITORY, cli, mistake, write
+from tests.helpers import REPOSITORY, cli, mistake, model_of, write
 
 
 def read_json(path):
@@ -81,6 +82,7 @@ def test_what_a_run_leaves(demo_run):
         ("train data=custom data.root=nowhere", "does not exist"),
         ("train yolov2", "key=value"),
         ("eval", "checkpoint=FILE"),
+        ("eval model=ssd300 checkpoint=a.pt", "Leave model= out"),
         ("eval checkpoint=nowhere.pt", "no file nowhere.pt"),
         ("predict sorce=a.jpg", "Did you mean source?"),
     ],
@@ -122,6 +124,20 @@ def test_own_data_at_an_awkward_path_fine_tunes_from_a_checkpoint(layout, model,
     assert "class 'dog', which the model does not know" in mistake(
         "eval", f"checkpoint={start}", "data=custom", f"data.root={root}"
     )
+
+
+def test_fine_tuning_resizes_as_its_own_augmentation_does(quick, demo_runs, tmp_path):
+    start = f"checkpoint={demo_runs('yolov2') / 'last.pt'}"
+    cli("train", *quick, start, "augment=darknet", "trainer.steps=1", f"output_dir={tmp_path}")
+    preprocessing = detector.load(tmp_path / "last.pt").model.preprocessing
+    assert (preprocessing.resize, preprocessing.size) == ("letterbox", 64)
+    assert "holds model=yolov2" in mistake("train", *quick, start, "model=ssd300")
+
+
+def test_a_checkpoint_with_no_stored_folder_is_scored_in_the_usual_one(tmp_path):
+    exports.devkit(Path("data"), {"test": {"d": exports.SCENES["val"]["d"]}})
+    write_checkpoint(make_checkpoint(model_of("experiment=demo", classes=["cat"]), data="voc"), tmp_path / "model.pt")
+    assert "VOC2007/test, 1 images" in cli("eval", f"checkpoint={tmp_path / 'model.pt'}", "data.mirror=nowhere")
 
 
 def test_default_outputs_never_go_into_the_data():

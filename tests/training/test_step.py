@@ -1,15 +1,19 @@
+import contextlib
 import copy
 import os
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from detector.cli.building import build
 from detector.cli.overrides import training_config
 from detector.distributed import process_group
 from detector.structures import Batch
+from detector.training.cuda import CapturedStep
 from detector.training.ema import MovingAverage
 from detector.training.recipe import Recipe
 from detector.training.step import INITIAL_LOSS_SCALE, TrainingStep
@@ -134,6 +138,58 @@ def test_the_compiled_step_equals_the_eager_one_and_more_boxes_recompile_nothing
             found = gradients_after(compiled, [batch])
         torch.testing.assert_close(found, gradients_after(eager, [batch]), atol=2e-3, rtol=1e-2)
     assert compiled.read_losses() == pytest.approx(eager.read_losses(), rel=1e-4)
+
+
+class Operators(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = set()
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        # Indexing has a data-dependent shape only with a mask.
+        if operator != torch.ops.aten.index.Tensor or any(i is not None and i.dtype == torch.bool for i in args[1]):
+            self.seen.add(operator)
+        return operator(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+@pytest.mark.parametrize("name", MODELS)
+def test_a_whole_step_reads_nothing_back_and_sends_nothing_over(name, optimizer):
+    """What capturing it as a CUDA graph needs."""
+    step = step_of(name, Recipe(batch_size=5, lr=0.01, steps=1, optimizer=optimizer), clip_norm=1.0)
+    step(parts := [batch_of(slice(5))])
+    with Operators() as operators:
+        step(parts)
+    unsafe = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+    assert any("_fused_" in str(operator) for operator in operators.seen)
+    assert not [op for op in operators.seen if unsafe & set(op.tags) or "lift_fresh" in str(op)]
+
+
+def test_captured_steps_see_each_batch_once(monkeypatch):
+    """With a stand-in for CUDA graphs: a capture runs nothing, and a replay reads the captured memory."""
+    seen, capturing = [], []
+
+    def step(parts):
+        if capturing:
+            capturing[0].replay = lambda: step(parts)
+        else:
+            seen.append(parts[0].images.sum().item())
+
+    @contextlib.contextmanager
+    def capture(graph, *_, **__):
+        capturing.append(graph)
+        yield
+        capturing.clear()
+
+    monkeypatch.setattr(torch, "cuda", mock.MagicMock(graph=capture, CUDAGraph=mock.Mock))
+    captured = CapturedStep(step)
+    batches = [batch_of(slice(2), counts=(1, 20 * (number % 2))) for number in range(12)]
+    for number, batch in enumerate(batches):
+        batch.images[0, 0, 0, 0] = number
+    expected = [batch.images.sum().item() for batch in batches]
+    for batch in batches:
+        captured([batch])
+    assert (seen, len(captured.graphs)) == (expected, 2)
 
 
 def test_the_moving_average_follows_weights_and_statistics():
