@@ -13,9 +13,3 @@ hydra:
   sweep:
     dir: ${output_dir}
     subdir: ${hydra.job.num}
-  help:
-    template: |
-      Choose from a group with group=option, and change a setting with key=value.
-
-      $APP_CONFIG_GROUPS
-      $CONFIG

@@ -19,7 +19,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from detector.cli.failures import explained
-from detector.cli.overrides import CONFIG_FOLDER, check_values, explain_mistake, protect_text
+from detector.cli.overrides import CONFIG_FOLDER, check_values, describe_settings, explain_mistake, protect_text
 from detector.data.labels import collector_paused
 from detector.errors import DetectorError, suggest
 
@@ -54,7 +54,10 @@ def run(verb: str) -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Lets errors through to be explained here.
     with explained():
         try:
-            hydra.main(str(CONFIG_FOLDER), config_name, version_base="1.3")(_job(verb))()
+            if {"-h", "--help"} & {*sys.argv}:
+                print(describe_settings(config_name, sys.argv[1:]))  # Hydra's own takes twice as long.
+            else:
+                hydra.main(str(CONFIG_FOLDER), config_name, version_base="1.3")(_job(verb))()
         except HydraException as error:
             raise DetectorError(explain_mistake(error, config_name, sys.argv[1:])) from error
 

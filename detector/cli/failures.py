@@ -1,6 +1,7 @@
 """Turns what users can put right into a few lines, with no traceback."""
 
 import errno
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -36,6 +37,9 @@ def explained() -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         sys.exit(130)
+    except BrokenPipeError:  # As in `--help | head`. Python would complain once more, on flushing.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except Exception as error:
         if (message := explain(error)) is None:
             raise

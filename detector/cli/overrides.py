@@ -76,8 +76,26 @@ def typed_overrides() -> dict[str, str]:
 
 def training_config(*overrides: str) -> DictConfig:
     """The config that `train` would run with these overrides, for use outside a job."""
+    return _compose_alone("train", protect_text(list(overrides)))
+
+
+def describe_settings(config_name: str, arguments: list[str]) -> str:
+    """The text of --help: the groups to choose from, and every key with the value that it would have."""
+    config = _compose_alone(config_name, [argument for argument in arguments if "=" in argument], with_hydra=True)
+    groups = "".join(f"{group}: {', '.join(options(group))}\n" for group in sorted(_groups(config)))
+    settings = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    usage = f"Choose with group=option, and set with key=value. {CONFIG_FOLDER} says what each key does."
+    return f"{usage}\n\n{groups}\n{OmegaConf.to_yaml(settings)}"
+
+
+def _compose_alone(config_name: str, overrides: list[str], with_hydra: bool = False) -> DictConfig:
+    GlobalHydra.instance().clear()
     with initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
-        return compose("train", protect_text(list(overrides)))
+        return compose(config_name, overrides, return_hydra_config=with_hydra)
+
+
+def _groups(config: DictConfig) -> list[str]:
+    return [group for group in config.hydra.runtime.choices if "/" not in group]
 
 
 def recompose(defaults: list[str]) -> DictConfig:
@@ -151,12 +169,9 @@ def explain_mistake(error: HydraException, config_name: str, arguments: list[str
         if mistyped[1] == "model" and config_name != "train":
             return "The file that you name says which model it is. Leave model= out."
         choices = [f"{key}={value}" for key, value in typed.items() if value in options(key)]
-        GlobalHydra.instance().clear()
-        with initialize_config_dir(str(CONFIG_FOLDER), version_base="1.3"):
-            config = compose(config_name, [c for c in choices if _key_of(c) != mistyped[1]], return_hydra_config=True)
-        groups = [group for group in config.hydra.runtime.choices if "/" not in group]
+        config = _compose_alone(config_name, [c for c in choices if _key_of(c) != mistyped[1]], with_hydra=True)
         keys = [key for key, _ in flatten(OmegaConf.to_container(config)) if not re.match(r"hydra\.|.*_target_", key)]
-        return f"There is no setting '{mistyped[1]}'. {_nearest_key(mistyped[1], keys + groups)}"
+        return f"There is no setting '{mistyped[1]}'. {_nearest_key(mistyped[1], keys + _groups(config))}"
     return "\n".join(str(error).splitlines()[:6])
 
 

@@ -13,7 +13,7 @@ from detector.data.sampler import MultiScale, Stream, generator, image_at
 from detector.errors import DetectorError
 from detector.structures import Batch, Targets
 
-MIN_BUCKET = 8
+MIN_BUCKET, MAX_BUCKET_STEP = 8, 64
 
 
 @dataclass
@@ -79,9 +79,10 @@ class TrainingBatches(Dataset[list[Batch]]):
 
 
 def pad_targets(samples: Sequence[tuple[np.ndarray, np.ndarray]]) -> Targets:
-    """Each image's boxes (G, 4) and labels (G,), padded to a power of two so that few shapes ever occur."""
+    """Each image's boxes (G, 4) and labels (G,), padded to 8, 16, 32 or a multiple of 64, so that few shapes occur."""
     most = max(MIN_BUCKET, *(len(labels) for _, labels in samples))
-    shape = (len(samples), 1 << (most - 1).bit_length())
+    step = min(1 << (most - 1).bit_length(), MAX_BUCKET_STEP)
+    shape = (len(samples), -(-most // step) * step)
     padded = np.zeros((*shape, 4), np.float32), np.zeros(shape, np.int64), np.zeros(shape, bool)
     for number, (boxes, labels) in enumerate(samples):
         for array, values in zip(padded, (boxes, labels, True), strict=True):

@@ -1,4 +1,4 @@
-"""What both detectors' decoders do to get from outputs to boxes."""
+"""Box arithmetic on tensors that both detectors need."""
 
 import torch
 from torch import Tensor
@@ -14,3 +14,8 @@ def around(centre: Tensor, size: Tensor, dim: int = -1) -> Tensor:
 
 def grown(size: Tensor, log_scale: Tensor) -> Tensor:
     return size * log_scale.clamp(max=MAX_LOG_SCALE).exp()
+
+
+def planar(boxes: Tensor) -> Tensor:
+    """The same (..., 4) boxes with each coordinate together in memory, so that a large IoU vectorises."""
+    return torch.stack(boxes.unbind(dim=-1)).movedim(0, -1)

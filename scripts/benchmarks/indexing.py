@@ -14,18 +14,17 @@ from benchmarks.common import Bench, Result, require_same
 
 IMAGES, BOXES, CLASSES = 118_000, 860_000, 80
 LINKS_PER_FILE = 50_000  # File systems limit them.
-# Each runs in a process of its own, so that its peak memory is its own.
+# Each runs in a process of its own, so that its peak memory is its own. Imports are timed too.
 OURS = """
 from detector.data.custom import Custom
 from detector.data.indexing import build_index
-start = time.perf_counter()
 labels = Custom(sys.argv[1], eval="all").read(["eval"])
 seconds = [time.perf_counter() - start]
 boxes = len(build_index(labels.roles["eval"], labels.classes, []).boxes)
 """
 PEER = """
 from pycocotools.coco import COCO
-start, seconds = time.perf_counter(), []
+seconds = []
 boxes = len(COCO(sys.argv[1] + "/instances.json").anns)
 """
 ENDING = """
@@ -44,7 +43,12 @@ def index(bench: Bench) -> Result:
                 _generate(Path(folder), format, int(share * IMAGES), int(share * BOXES))
                 for side, program in {"ours": OURS, "peer": PEER}.items():
                     if side == "ours" or format == "coco":
-                        command = [sys.executable, "-c", f"import json, sys, time{program}{ENDING}", folder]
+                        command = [
+                            sys.executable,
+                            "-c",
+                            f"import json, sys, time; start = time.perf_counter(){program}{ENDING}",
+                            folder,
+                        ]
                         printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
                         boxes, seconds, gigabytes = json.loads(printed.splitlines()[-1])
                         require_same("the number of boxes", boxes, int(share * BOXES))

@@ -124,7 +124,7 @@ def test_a_workers_error_keeps_its_message(batches, tmp_path):
 
 def test_padding_drops_no_box():
     targets = pad_targets([(np.ones((300, 4)), np.ones(300)), (np.zeros((0, 4)), np.zeros(0))])
-    assert targets.boxes.shape == (2, 512, 4)
+    assert targets.boxes.shape == (2, 320, 4)
     assert targets.mask.sum(dim=1).tolist() == [300, 0]
 
 

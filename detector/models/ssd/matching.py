@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from detector.boxes import iou
+from detector.models.geometry import planar
 from detector.structures import Targets
 
 UNMATCHED = -1
@@ -18,8 +19,7 @@ def match_priors(targets: Targets, priors: Tensor, threshold: float = 0.5) -> Te
     A prior takes the box that it overlaps most, if their IoU reaches `threshold`. Every box also takes its own
     best prior, whatever the IoU. In an image with no boxes nothing is matched.
     """
-    priors = torch.stack(priors.unbind(dim=1)).T  # Each coordinate in a row of its own, so that the IoU vectorises.
-    overlaps = iou(targets.boxes[:, :, None], priors)  # (B, G, P); padding has no area, so it is 0 there
+    overlaps = iou(targets.boxes[:, :, None], planar(priors))  # (B, G, P); padding has no area, so it is 0 there
     best_overlap, best_box = overlaps.max(dim=1)
     matches = torch.where(best_overlap >= threshold, best_box, UNMATCHED)
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from detector.boxes import area, centres, iou, sizes
-from detector.models.geometry import around
+from detector.models.geometry import around, planar
 from detector.models.yolov2.head import YoloOutput
 from detector.structures import Targets
 
@@ -74,7 +74,7 @@ def build_target(output: YoloOutput, targets: Targets, preset: Preset, ignore_th
     slot = (row * width + column).long() * len(anchors) + anchor
 
     # Of two boxes that want one slot the later wins. A maximum says so on every device; a plain scatter does not.
-    overlaps = iou(boxes[:, :, None], output.boxes_in_cells()[:, None])  # (B, G, S); 0 on padding
+    overlaps = iou(boxes[:, :, None], planar(output.boxes_in_cells())[:, None])  # (B, G, S); 0 on padding
     numbers = torch.arange(boxes.shape[1], device=boxes.device)
     nobody = torch.full_like(overlaps[:, 0], -1, dtype=torch.long)
     owner = nobody.scatter_reduce(1, slot, torch.where(targets.mask, numbers, -1), "amax")
