@@ -8,7 +8,7 @@ from detector.console import progress
 from detector.data.index import DatasetIndex
 from detector.data.loader import EvaluationBatches, default_workers, load
 from detector.distributed import current_process, gather
-from detector.inference.detect import default_batch_size, detect
+from detector.inference.detect import Detect, default_batch_size
 from detector.models.detector import Detector
 from detector.structures import Detections
 
@@ -26,10 +26,10 @@ def detect_split(
     loader = load(EvaluationBatches(index, model.preprocessing), batches, workers, pin=device.type == "cuda")
 
     was_training, parts = model.training, []
-    model.eval()
+    detect = Detect(model.eval())
     with closing(loader), progress("Evaluating", sum(map(len, batches))) as advance:
         for numbers, images in zip(batches, loader, strict=True):
-            found = detect(model, images, index.image_sizes[numbers])
+            found = detect(images, index.image_sizes[numbers])
             parts.append(found._replace(images=found.images + numbers.start))
             advance(len(numbers))
     model.train(was_training)

@@ -1,24 +1,33 @@
 """One batch through a model: the path that evaluation and prediction share."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from detector.hardware import autocast, inference_precision
 from detector.inference.nms import select_detections
-from detector.inference.winograd import fast_convolutions
+from detector.inference.winograd import WinogradConvolutions
 from detector.models.detector import Detector
 from detector.structures import Detections
 
 
-@torch.inference_mode()
-def detect(model: Detector, images: Tensor, image_sizes: np.ndarray) -> Detections:
-    """Preprocessed images (B, S, S, 3) and their original sizes (B, 2) -> detections in original pixels."""
-    device = model.mean.device
-    with autocast(device, inference_precision(device)), fast_convolutions(device):
-        output = model(images.to(device, non_blocking=True))
-    found = select_detections(*model.head.decode(output), model.postprocessing)
-    return found._replace(boxes=model.preprocessing.to_pixels(found.boxes, image_sizes[found.images]))
+class Detect:
+    """For a model in evaluation mode, and only for as long as its weights stay as they are."""
+
+    def __init__(self, model: Detector) -> None:
+        self.model, self.device = model, model.mean.device
+        self.convolutions = WinogradConvolutions() if WinogradConvolutions.suits(self.device) else nullcontext()
+
+    @torch.inference_mode()
+    def __call__(self, images: Tensor, image_sizes: np.ndarray) -> Detections:
+        """Preprocessed images (B, S, S, 3) and their original sizes (B, 2) -> detections in original pixels."""
+        model = self.model
+        with autocast(self.device, inference_precision(self.device)), self.convolutions:
+            output = model(images.to(self.device, non_blocking=True))
+        found = select_detections(*model.head.decode(output), model.postprocessing)
+        return found._replace(boxes=model.preprocessing.to_pixels(found.boxes, image_sizes[found.images]))
 
 
 def default_batch_size(device: torch.device) -> int:

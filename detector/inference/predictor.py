@@ -11,7 +11,7 @@ import torch
 
 from detector.hardware import choose_device
 from detector.images import PictureSource, as_picture
-from detector.inference.detect import default_batch_size, detect
+from detector.inference.detect import Detect, default_batch_size
 from detector.inference.drawing import draw_boxes
 from detector.models.backbones.base import Backbone
 from detector.models.checkpoint import read_checkpoint, restore_model
@@ -39,6 +39,7 @@ class Predictor:
     def __init__(self, model: Detector, device: str = "auto", batch_size: int | None = None) -> None:
         self.model = model.place(choose_device(device)).eval()
         self.classes = model.classes
+        self._detect = Detect(self.model)
         self.batch_size = batch_size or default_batch_size(self.model.mean.device)
 
     @overload
@@ -54,7 +55,7 @@ class Predictor:
         prepared = map_ahead(self._prepare, pictures)
         while batch := list(islice(prepared, self.batch_size)):
             inputs, image_sizes = map(np.stack, zip(*batch, strict=True))
-            found = detect(self.model, torch.from_numpy(inputs), image_sizes)
+            found = self._detect(torch.from_numpy(inputs), image_sizes)
             for number in range(len(batch)):
                 _, boxes, scores, labels = found.select(found.images == number)
                 yield Prediction(boxes, scores, labels, [self.classes[label] for label in labels])

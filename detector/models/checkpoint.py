@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from detector.errors import DetectorError
 from detector.files import atomic_write
@@ -64,7 +65,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
 def restore_model(checkpoint: Checkpoint, path: Path, backbone: Backbone | None = None) -> Detector:
     """The model in evaluation mode, on the CPU. `path` is for messages."""
     try:
-        model = rebuild(checkpoint["model"], backbone)
+        with _NoRandomWeights():
+            model = rebuild(checkpoint["model"], backbone)
         model.load_state_dict(checkpoint["weights"])
     except DetectorError as error:
         raise DetectorError(f"{path}: {error}") from error
@@ -72,3 +74,12 @@ def restore_model(checkpoint: Checkpoint, path: Path, backbone: Backbone | None 
         cause = " ".join(str(error).split())[:300]
         raise DetectorError(f"{path} does not make a model: {type(error).__name__}: {cause}") from error
     return model.eval()
+
+
+class _NoRandomWeights(TorchFunctionMode):
+    """Drawing weights that are about to be replaced takes as long as reading the real ones."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__name__", "") in ("uniform_", "normal_", "kaiming_uniform_"):
+            return args[0] if args else kwargs["tensor"]
+        return function(*args, **kwargs or {})
