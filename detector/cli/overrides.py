@@ -37,6 +37,9 @@ _WHOLE = re.compile(
     r"(.*\.)?(steps|batch_size|workers|size|max_per_\w+|\w+_every|accumulation|seed|count|frozen_stages)"
 )
 _REAL = re.compile(r"(.*\.)?(lr|epochs|\w+_minutes|\w+_threshold|ema_decay|clip_norm|output_std|object_prior)")
+_MAY_BE_NULL = re.compile(
+    r"recipe\.(steps|epochs|ema_decay|clip_norm)|.*\.(output_std|object_prior|max_per_class|\w+_minutes)"
+)
 
 
 def protect_text(arguments: list[str]) -> list[str]:
@@ -134,24 +137,23 @@ def check_values(config: DictConfig) -> None:
         return
     defaults = dict(flatten(OmegaConf.to_container(compose(HydraConfig.get().job.config_name, choices))))
     for key in typed.keys() & values.keys():
-        value, default = values[key], defaults.get(key)
-        if value is None and (
-            default is None or not _WHOLE.fullmatch(key) or key.startswith(("recipe.", "model.post"))
-        ):
-            continue
-        if isinstance(default, list):
-            fits, kind = isinstance(value, list) or key in NAME_LIST_KEYS, "a list, like [1,2]"
-        elif isinstance(default, bool):
-            fits, kind = isinstance(value, bool), "true or false"
-        elif _WHOLE.fullmatch(key):
-            fits, kind = type(value) is int and value >= 0, "a whole number, 0 or more"
-        else:
-            fits, kind = (
-                type(value) in (int, float) or not (_REAL.fullmatch(key) or type(default) in (int, float)),
-                "a number",
-            )
-        if not fits:
-            raise DetectorError(f"{key} must be {kind}, not '{value}'.")
+        if kind := _expected_kind(key, values[key], defaults.get(key)):
+            raise DetectorError(f"{key} must be {kind}, not '{values[key]}'.")
+
+
+def _expected_kind(key: str, value: Any, default: Any) -> str | None:
+    """What the value should have been; None if it will do."""
+    if value is None and (default is None or _MAY_BE_NULL.fullmatch(key)):
+        return None
+    if isinstance(default, list):
+        return None if isinstance(value, list) or (key in NAME_LIST_KEYS and value) else "a list, like [1,2]"
+    if isinstance(default, bool):
+        return None if isinstance(value, bool) else "true or false"
+    if _WHOLE.fullmatch(key):
+        return None if type(value) is int and value >= 0 else "a whole number, 0 or more"
+    if _REAL.fullmatch(key) or type(default) in (int, float):
+        return None if type(value) in (int, float) else "a number"
+    return None
 
 
 def explain_mistake(error: HydraException, config_name: str, arguments: list[str]) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from detector.boxes import area, sizes
 from detector.console import progress
 from detector.data.index import DatasetIndex
-from detector.data.labels import LabelledImage, Problem, Split, collector_paused
+from detector.data.labels import LabelledImage, Problem, Severity, Split, collector_paused
 from detector.errors import suggest
 from detector.images import UPRIGHT, Header, ImageError, or_error, read_header
 from detector.parallel import map_files
@@ -26,9 +26,8 @@ def build_index(split: Split, classes: Sequence[str], problems: list[Problem], p
     images = split.images
     frames = []
     with progress(f"Checking {split.name}", len(images)) as advance:
-        for image, header in zip(
-            images, map_files(partial(or_error, read_header), [image.path for image in images]), strict=True
-        ):
+        headers = map_files(partial(or_error, read_header), [image.path for image in images])
+        for image, header in zip(images, headers, strict=True):
             frames.append(_frame(image, header, problems, pictures))
             advance(1)
     image_sizes, orientations = np.split(np.array(frames, np.int64).reshape(-1, 3), [2], axis=1)
@@ -42,27 +41,26 @@ def build_index(split: Split, classes: Sequence[str], problems: list[Problem], p
     extents = np.tile(image_sizes[owners], 2)
     boxes *= np.where(np.array([image.in_fractions for image in images], bool)[owners, None], extents, 1)
 
-    def report(rows: np.ndarray, cause: str, severity: str = "error") -> None:
+    def report(rows: np.ndarray, cause: str, severity: Severity = "error") -> None:
         for row in np.flatnonzero(rows):
             name, (width, height) = objects[row][0], extents[row, :2]
             image = images[owners[row]]
             place = f"object {row - np.searchsorted(owners, owners[row]) + 1} of {image.id} ('{name}')"
             corners = ", ".join(f"{value:g}" for value in boxes[row])
             detail = suggest(name, classes) if labels[row] < 0 else f"Its box is ({corners}) in {width}x{height}."
-            problems.append(Problem(image.label_file, f"{place} {cause}. {detail}", severity))  # type: ignore[arg-type]
+            problems.append(Problem(image.label_file, f"{place} {cause}. {detail}", severity))
 
     # An image that could not be opened has no size, so it keeps its boxes as they are.
     limits = np.where(extents > 0, extents, np.inf)
     clipped = boxes.clip(0, limits)
+    overshoots = (boxes[:, :2] < 0) | (boxes[:, 2:] > limits[:, 2:])  # Along x, and along y.
     keep = np.ones(len(boxes), bool)
     with np.errstate(invalid="ignore"):
         faults = {
             "is of an unknown class": labels < 0,
             "has a coordinate that is not finite": ~np.isfinite(boxes).all(axis=1),
             "is inverted": (sizes(boxes) < 0).any(axis=1),
-            "lies outside its image": ((sizes(clipped) == 0) & (clipped != boxes).reshape(-1, 2, 2).any(axis=1)).any(
-                axis=1
-            ),
+            "lies outside its image": ((sizes(clipped) == 0) & overshoots).any(axis=1),
         }
         for cause, rows in faults.items():
             report(rows & keep, cause)

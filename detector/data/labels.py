@@ -13,6 +13,7 @@ from detector.errors import DetectorError
 
 Box = tuple[float, float, float, float]
 Role = Literal["train", "eval"]
+Severity = Literal["error", "warning"]
 MAX_LABEL_BYTES = 8 << 20  # For one image: room for some 30,000 objects.
 MAX_LIST_BYTES = 256 << 20
 PROBLEMS_SHOWN = 10
@@ -51,7 +52,7 @@ class Problem:
 
     file: str
     cause: str
-    severity: Literal["error", "warning"] = "error"
+    severity: Severity = "error"
 
     def __str__(self) -> str:
         return f"{self.file}: {self.cause}"

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -74,6 +75,7 @@ def test_what_a_run_leaves(demo_run):
         ("train model=yolov2 model.head.anchor=[]", "Did you mean model.head.anchors?"),
         ("train trainer.steps=many", "trainer.steps must be a whole number"),
         ("train trainer.batch_size=0", "trainer.batch_size must be above 0"),
+        ("train recipe.lr=null", "recipe.lr must be a number"),
         ("train trainer.lr=fast", "trainer.lr must be a number"),
         ("train recipe.optimizer=adam", "Did you mean adamw?"),
         ("train recipe=classic", "no settings for model=ssd300"),
@@ -138,6 +140,16 @@ def test_a_checkpoint_with_no_stored_folder_is_scored_in_the_usual_one(tmp_path)
     exports.devkit(Path("data"), {"test": {"d": exports.SCENES["val"]["d"]}})
     write_checkpoint(make_checkpoint(model_of("experiment=demo", classes=["cat"]), data="voc"), tmp_path / "model.pt")
     assert "VOC2007/test, 1 images" in cli("eval", f"checkpoint={tmp_path / 'model.pt'}", "data.mirror=nowhere")
+
+
+@pytest.mark.parametrize("overrides", [["model=ssd300"], ["model=yolov2", "model.head.channels=16"]], ids=str)
+def test_the_default_recipes_train_on_both_years_and_score_on_2007(overrides):
+    exports.devkit(Path("data"), {"trainval": exports.SCENES["train"], "test": {"d": exports.SCENES["val"]["d"]}})
+    shutil.copytree("data/VOCdevkit/VOC2007", "data/VOCdevkit/VOC2012")
+    small = "backbone=tiny", "trainer.steps=2", "trainer.batch_size=2", "recipe.clip_norm=null", "data.mirror=nowhere"
+    printed = cli("train", *overrides, *small)
+    assert "Training on VOC2007/trainval + VOC2012/trainval: 6 images" in printed
+    assert "VOC2007/test, 1 images" in printed
 
 
 def test_default_outputs_never_go_into_the_data():
