@@ -1,7 +1,7 @@
 # @package _global_
 # A small model from random weights, in about a minute.
 defaults:
-  - /augment: crop
+  - /augment: demo
   - demo: ${model}
 
 recipe:
@@ -15,10 +15,6 @@ recipe:
   ema_decay: 0.999
   clip_norm: 10.0
   rescale_activations: true
-
-augment:
-  window:
-    min_side: 0.7
 
 model:
   size: 128
