@@ -39,7 +39,10 @@ def build_index(split: Split, classes: Sequence[str], problems: list[Problem], p
     boxes = np.array([entry[1] for entry in objects], np.float64).reshape(-1, 4)
     difficult, crowd, areas = (np.array([entry[column] for entry in objects], float) for column in (2, 3, 4))
     extents = np.tile(image_sizes[owners], 2)
-    boxes *= np.where(np.array([image.in_fractions for image in images], bool)[owners, None], extents, 1)
+    # Fractions are written to about six places. Rounding gives back the pixels that they were made from, so that
+    # ties between boxes fall as they do in the other formats.
+    in_fractions = np.array([image.in_fractions for image in images], bool)[owners]
+    boxes[in_fractions] = (boxes[in_fractions] * extents[in_fractions]).round(2)
 
     def report(rows: np.ndarray, cause: str, severity: Severity = "error") -> None:
         for row in np.flatnonzero(rows):

@@ -32,8 +32,8 @@ def voc_xml(objects, size=(WIDTH, HEIGHT)):
 
 def yolo_text(objects, classes):
     return "".join(
-        f"{classes.index(name)} {(x1 + x2) / 2 / WIDTH} {(y1 + y2) / 2 / HEIGHT} "
-        f"{(x2 - x1) / WIDTH} {(y2 - y1) / HEIGHT}\n"
+        f"{classes.index(name)} {(x1 + x2) / 2 / WIDTH:.6f} {(y1 + y2) / 2 / HEIGHT:.6f} "
+        f"{(x2 - x1) / WIDTH:.6f} {(y2 - y1) / HEIGHT:.6f}\n"
         for name, (x1, y1, x2, y2) in objects
     )
 
@@ -157,7 +157,7 @@ LAYOUTS = [
 def scenes_in(index):
     return {
         str(id): [
-            (index.classes[label], tuple(box.round(6).tolist()))
+            (index.classes[label], tuple(box.tolist()))
             for label, box in zip(index.labels[index.rows(image)], index.boxes[index.rows(image)], strict=True)
         ]
         for image, id in enumerate(index.ids)
