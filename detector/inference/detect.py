@@ -1,15 +1,13 @@
 """One batch through a model: the path that evaluation and prediction share."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from detector.hardware import autocast, inference_precision
 from detector.inference.nms import select_detections
-from detector.inference.winograd import WinogradConvolutions
 from detector.models.detector import Detector
+from detector.models.winograd import fastest_convolutions
 from detector.structures import Detections
 
 
@@ -18,13 +16,14 @@ class Detect:
 
     def __init__(self, model: Detector) -> None:
         self.model, self.device = model, model.mean.device
-        self.convolutions = WinogradConvolutions() if WinogradConvolutions.suits(self.device) else nullcontext()
+        self.precision = inference_precision(self.device)
+        self.convolutions = fastest_convolutions(self.device, self.precision)
 
     @torch.inference_mode()
     def __call__(self, images: Tensor, image_sizes: np.ndarray) -> Detections:
         """Preprocessed images (B, S, S, 3) and their original sizes (B, 2) -> detections in original pixels."""
         model = self.model
-        with autocast(self.device, inference_precision(self.device)), self.convolutions:
+        with autocast(self.device, self.precision), self.convolutions:
             output = model(images.to(self.device, non_blocking=True))
         found = select_detections(*model.head.decode(output), model.postprocessing)
         return found._replace(boxes=model.preprocessing.to_pixels(found.boxes, image_sizes[found.images]))

@@ -12,6 +12,7 @@ from detector.distributed import add_up, current_process
 from detector.hardware import autocast
 from detector.models.detector import Detector
 from detector.models.layers import buffers_restored
+from detector.models.winograd import fastest_convolutions
 from detector.structures import Batch, Loss
 
 # fp16 needs the loss scaled up. The scale halves when gradients overflow, and doubles after this many good steps.
@@ -37,6 +38,7 @@ class TrainingStep:
         self.loss: Callable[..., Loss] = loss
         if compile:
             self.network, self.loss = compile_network(self.network), compile_loss(loss)
+        self.convolutions = contextlib.nullcontext() if compile else fastest_convolutions(self.device, precision)
         self.statistics = [buffer for name, buffer in model.named_buffers() if "running_" in name]
 
         def scalar(value: float) -> Tensor:
@@ -83,7 +85,7 @@ class TrainingStep:
         totals = []
         for number, (images, targets) in enumerate(parts, start=1):
             with self.ddp.no_sync() if self.ddp and number < len(parts) else contextlib.nullcontext():
-                with autocast(self.device, self.precision):
+                with autocast(self.device, self.precision), self.convolutions:
                     output = self.network(images)
                 loss = self.loss(output, targets, self.images_seen)
                 terms = torch.stack(list(loss.sums.values()))
