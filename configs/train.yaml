@@ -37,7 +37,7 @@ recipe:
   lr: ???
   steps: null # With both steps and epochs, the longer counts.
   epochs: null
-  optimizer: sgd # or adamw
+  optimizer: sgd # or adamw, or muon
   momentum: 0.9
   weight_decay: 5.0e-4
   decay_everything: false # Else only convolution weights decay.
@@ -58,3 +58,5 @@ loader:
   _target_: detector.data.batches.TrainingBatches
   use_difficult: false
   multi_scale: null
+  mosaic: null # The share of samples that are four pictures at half size.
+  mixup: null # The share that are two pictures laid over each other.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch.utils.data import Dataset
 
 from detector.data.augmentation import Augmentation
 from detector.data.index import DatasetIndex
+from detector.data.mixing import Mixing
 from detector.data.sampler import MultiScale, Stream, generator, image_at
 from detector.errors import DetectorError
 from detector.structures import Batch, Targets
@@ -28,6 +30,8 @@ class TrainingBatches(Dataset[list[Batch]]):
     seed: int = 0
     passes: int = 1
     multi_scale: MultiScale | None = None
+    mosaic: float | None = None
+    mixup: float | None = None
     use_difficult: bool = False
     rank: int = 0
     ranks: int = 1
@@ -38,6 +42,7 @@ class TrainingBatches(Dataset[list[Batch]]):
                 f"trainer.batch_size={self.batch_size} cannot be shared among {self.ranks} processes with "
                 f"trainer.accumulation={self.passes}: each pass needs at least one image."
             )
+        self.mixing = Mixing(self.mosaic or 0, self.mixup or 0) if self.mosaic or self.mixup else None
         self.trainable = self.index.trainable(self.use_difficult)
         if not self.trainable.any():
             raise DetectorError(f"{self.index.name} has no boxes to learn from.")
@@ -63,10 +68,18 @@ class TrainingBatches(Dataset[list[Batch]]):
         return Batch(images, pad_targets(samples))
 
     def _sample(self, position: int, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        index = self.index
-        image = image_at(position, len(index), self.seed)
-        rows = index.starts[image] + np.flatnonzero(self.trainable[index.rows(image)])
+        image = image_at(position, len(self.index), self.seed)
         rng = generator(self.seed, Stream.AUGMENTATION, position)
+        if self.mixing is None:
+            return self._paint(image, rng, out)
+        choices = generator(self.seed, Stream.MIXING, position)
+        images = chain([image], iter(lambda: int(choices.integers(len(self.index))), None))
+        progress = position / (self.steps * self.batch_size)
+        return self.mixing(lambda part: self._paint(next(images), rng, part), out, progress, choices)
+
+    def _paint(self, image: int, rng: np.random.Generator, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        index = self.index
+        rows = index.starts[image] + np.flatnonzero(self.trainable[index.rows(image)])
         boxes, kept = self.augmentation(
             index.paths[image],
             index.orientations[image],

@@ -21,6 +21,7 @@ class Stream(IntEnum):
     ORDER = 0
     AUGMENTATION = 1
     SIZE = 2
+    MIXING = 3
 
 
 def generator(seed: int, stream: Stream, number: int) -> np.random.Generator:

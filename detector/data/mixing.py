@@ -1,0 +1,54 @@
+"""Several pictures in one sample, which delays overfitting in long runs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+
+import cv2
+import numpy as np
+
+from detector.errors import DetectorError
+
+PLAIN_FROM = 0.85  # Of the run. It ends on single pictures, as test images are.
+
+# Paints a picture into an (S, S, 3) array, a new one at each call. Returns its boxes (G, 4), as fractions, and labels.
+Paint = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Mixing:
+    """The shares of samples that are four pictures at half size, and two laid over each other."""
+
+    mosaic: float
+    mixup: float
+
+    def __post_init__(self) -> None:
+        if min(self.mosaic, self.mixup) < 0 or self.mosaic + self.mixup > 1:
+            raise DetectorError(
+                f"loader.mosaic, loader.mixup and their sum must be from 0 to 1, unlike {self.mosaic} and {self.mixup}."
+            )
+
+    def __call__(
+        self, paint: Paint, out: np.ndarray, progress: float, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        draw = rng.random()
+        if progress >= PLAIN_FROM or draw >= self.mosaic + self.mixup:
+            return paint(out)
+        boxes, labels = zip(*(_mosaic if draw < self.mosaic else _mixup)(paint, out), strict=True)
+        return np.concatenate(boxes), np.concatenate(labels)
+
+
+def _mosaic(paint: Paint, out: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    size, side = len(out), -(-len(out) // 2)
+    parts = []
+    for left, top in product((0, size - side), repeat=2):
+        boxes, labels = paint(out[top : top + side, left : left + side])
+        parts.append(((boxes * side + (left, top, left, top)) / size, labels))
+    return parts
+
+
+def _mixup(paint: Paint, out: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    other = np.empty_like(out)
+    parts = [paint(out), paint(other)]
+    cv2.addWeighted(out, 0.5, other, 0.5, 0, dst=out)
+    return parts
