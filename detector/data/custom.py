@@ -8,10 +8,11 @@ from pathlib import Path
 
 from detector.data.folder import Folder
 from detector.data.formats import FORMATS, Contents, detect_format, read_coco, read_voc, read_yolo
-from detector.data.labels import LabelledImage, Labels, Problem, Role, Split, as_list, clean_name, collector_paused
+from detector.data.labels import LabelledImage, Labels, Problem, Role, Split, as_list, clean_name
 from detector.data.source import DataSource
 from detector.data.splits import EVERYTHING, SplitFinder, assign_roles, hold_out, shared_pictures, without
 from detector.errors import DetectorError, require_choice, suggest
+from detector.memory import collector_paused
 
 log = logging.getLogger(__name__)
 

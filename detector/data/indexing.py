@@ -8,9 +8,10 @@ import numpy as np
 from detector.boxes import area, sizes
 from detector.console import progress
 from detector.data.index import DatasetIndex
-from detector.data.labels import LabelledImage, Problem, Severity, Split, collector_paused
+from detector.data.labels import LabelledImage, Problem, Severity, Split
 from detector.errors import suggest
 from detector.images import UPRIGHT, Header, ImageError, or_error, read_header
+from detector.memory import collector_paused
 from detector.parallel import map_files
 
 # A box may overshoot its picture by this share of the side, or by this many pixels, without remark.

@@ -1,10 +1,8 @@
 """What a reader makes of label files, before anything is checked."""
 
-import gc
 import os
 import unicodedata
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -70,18 +68,6 @@ class Labels:
 
 class LabelError(DetectorError):
     """A fault in the file being read. Whoever opened the file adds its name."""
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Labels are millions of objects with no cycles, and searching them for garbage takes longer than reading them."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def as_list(names: str | Sequence[str]) -> list[str]:

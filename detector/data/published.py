@@ -13,12 +13,12 @@ from detector.data.labels import (
     Role,
     Split,
     as_list,
-    collector_paused,
     read_text,
 )
 from detector.data.source import DataSource
 from detector.data.voc_xml import read_voc_xml
 from detector.errors import DetectorError, require_choice
+from detector.memory import collector_paused
 
 VOC_CLASSES = (
     "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",
