@@ -3,11 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import torch
 from torch import nn
 
 from detector.errors import DetectorError, require_choice, require_positive
+from detector.models.detector import Detector
+from detector.training.muon import Muon
 
 MAX_WARMUP_SHARE = 0.1
 
@@ -33,7 +36,7 @@ class Recipe:
     rescale_activations: bool = False
 
     def __post_init__(self) -> None:
-        require_choice("recipe.optimizer", self.optimizer, ["sgd", "adamw"])
+        require_choice("recipe.optimizer", self.optimizer, ["sgd", "adamw", "muon"])
         require_choice("recipe.schedule", self.schedule, ["step", "cosine", "linear"])
         require_positive(batch_size=self.batch_size, lr=self.lr, steps=self.steps, epochs=self.epochs)
         require_positive(clip_norm=self.clip_norm, momentum=self.momentum)
@@ -55,7 +58,7 @@ class Recipe:
             raise DetectorError("Set trainer.steps or trainer.epochs, not both.")
         recipe_images = max((self.steps or 0) * self.batch_size, (self.epochs or 0) * num_images)
         steps = steps or math.ceil((epochs * num_images if epochs else recipe_images) / batch_size)
-        # SGD's steps grow with the batch; Adam's, being normalised, with its square root.
+        # SGD's steps grow with the batch; the others', being normalised, with its square root.
         growth = (batch_size / self.batch_size) ** (1 if self.optimizer == "sgd" else 0.5)
         return Schedule(
             steps=steps,
@@ -66,21 +69,26 @@ class Recipe:
             milestones=[round(steps * milestone / (self.epochs or self.steps or 1)) for milestone in self.milestones],
         )
 
-    def build_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
+    def build_optimizer(self, model: Detector) -> torch.optim.Optimizer:
         """Fused, and with its rate on the device, so that a step never waits for the host."""
         parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         device = parameters[0].device
-        decays = [self.weight_decay if self.decay_everything or p.ndim > 1 else 0.0 for p in parameters]
+        predictors = {parameter for layer in model.head.output_layers() for parameter in layer.parameters()}
+
+        def kind(parameter: nn.Parameter) -> tuple[float, bool]:
+            decay = self.weight_decay if self.decay_everything or parameter.ndim > 1 else 0.0
+            mixes_channels = parameter.ndim > 1 and parameter.shape[1] > 1
+            return decay, self.optimizer == "muon" and mixes_channels and parameter not in predictors
+
+        # Checkpoints know the parameters by their order here.
         groups = [
-            {
-                "params": [p for p, own in zip(parameters, decays, strict=True) if own == decay],
-                "weight_decay": decay,
-            }
-            for decay in sorted(set(decays))
+            {"params": list(members), "weight_decay": decay, "orthogonal": orthogonal}
+            for (decay, orthogonal), members in groupby(sorted(parameters, key=kind), kind)
         ]
         lr = torch.tensor(self.lr, device=device)
-        if self.optimizer == "adamw":
-            return torch.optim.AdamW(groups, lr, (self.momentum, 0.999), fused=True, capturable=device.type == "cuda")
+        if self.optimizer != "sgd":
+            adaptive = Muon if self.optimizer == "muon" else torch.optim.AdamW
+            return adaptive(groups, lr, (self.momentum, 0.999), fused=True, capturable=device.type == "cuda")
         optimizer = torch.optim.SGD(groups, lr, self.momentum, fused=True)
         # torch would leave these uninitialised if the first step were skipped.
         for parameter in parameters:

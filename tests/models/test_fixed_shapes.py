@@ -11,7 +11,12 @@ from detector.cli.building import build
 from detector.cli.overrides import training_config
 from tests.helpers import model_of, random_images, targets_of
 
-SETUPS = [["model=ssd300"], ["model=yolov2"], ["model=yolov2", "recipe=paper", "backbone=resnet18"]]
+SETUPS = [
+    ["model=ssd300"],
+    ["model=ssd300", "backbone=tiny", "model.loss.priors_per_box=16"],
+    ["model=yolov2", "recipe=classic"],
+    ["model=yolov2", "recipe=paper", "backbone=resnet18"],
+]
 
 
 @pytest.mark.parametrize("compiled", [False, True])

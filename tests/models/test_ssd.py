@@ -69,12 +69,14 @@ def test_matches_losses_and_gradients_are_the_originals():
     assert found == pytest.approx({name: expected[name] for name in found}, rel=1e-4)
 
 
-def caffe_matches(boxes, priors):
+def caffe_matches(boxes, priors, per_box):
     """Priors are handed out one at a time, the best remaining pair first."""
     if not boxes:
         return [UNMATCHED] * len(priors)
     overlaps = box_iou(torch.tensor(boxes).double(), priors).numpy()
-    matches = [column.argmax() if column.max() >= 0.5 else UNMATCHED for column in overlaps.T]
+    thresholds = np.array([min(max(sorted(row)[-per_box], 0.1), 0.5) if per_box else 0.5 for row in overlaps])
+    reached = np.where(overlaps >= thresholds[:, None], overlaps, 0)
+    matches = [column.argmax() if column.any() else UNMATCHED for column in reached.T]
     for _ in boxes:
         box, prior = np.unravel_index(overlaps.argmax(), overlaps.shape)
         matches[prior] = box
@@ -82,8 +84,8 @@ def caffe_matches(boxes, priors):
     return matches
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_batched_matching_equals_caffes_loop(seed):
+@pytest.mark.parametrize(("seed", "per_box"), [(0, None), (1, None), (2, None), (3, 16)])
+def test_batched_matching_equals_caffes_loop(seed, per_box):
     rng = np.random.default_rng(seed)
     # A small box ties with every equal prior that holds it, so the priors' sizes are made to differ a little.
     priors = PRIORS.double() * torch.from_numpy(rng.uniform(0.999, 1.001, PRIORS.shape))
@@ -92,15 +94,23 @@ def test_batched_matching_equals_caffes_loop(seed):
     images.append({"boxes": [[0.5, 0.5, 0.52, 0.52], [0.501, 0.5, 0.522, 0.521]] * 3, "labels": [0] * 6})
     images.append({"boxes": [[0.97, 0.9, 1, 1], [0, 0, 1, 1], [0, 0.98, 0.3, 1]], "labels": [0] * 3})
     targets = targets_of(images)
-    found = match_priors(targets._replace(boxes=targets.boxes.double()), priors)
+    found = match_priors(targets._replace(boxes=targets.boxes.double()), priors, per_box=per_box)
     for image, matches in zip(images, found, strict=True):
-        assert matches.tolist() == caffe_matches(image["boxes"], priors)
+        assert matches.tolist() == caffe_matches(image["boxes"], priors, per_box)
 
 
 def test_of_two_boxes_that_want_one_prior_the_loser_takes_its_next_best():
     priors = torch.tensor([[0, 0, 0.4, 0.4], [0, 0, 0.8, 0.8], [0.9, 0.9, 1, 1]])
     targets = targets_of([{"boxes": [[0, 0, 0.3, 0.3], [0, 0, 0.39, 0.39]], "labels": [0, 0]}])
     assert match_priors(targets, priors).tolist() == [[1, 0, UNMATCHED]]
+
+
+@pytest.mark.parametrize(("per_box", "expected"), [(None, 1), (3, 3), (99, 4)])
+def test_a_box_takes_more_priors_but_none_that_hardly_sees_it(per_box, expected):
+    priors = torch.tensor([[0, 0, 0.1, 0.1 / overlap] for overlap in (0.6, 0.4, 0.3, 0.15, 0.05)])
+    targets = targets_of([{"boxes": [[0, 0, 0.1, 0.1]], "labels": [0]}, {"boxes": [], "labels": []}])
+    matches = match_priors(targets, priors, per_box=per_box).tolist()
+    assert matches == [[0] * expected + [UNMATCHED] * (5 - expected), [UNMATCHED] * 5]
 
 
 def test_images_with_no_boxes_teach_their_three_hardest_negatives():

@@ -66,7 +66,10 @@ def test_a_run_killed_again_and_again_ends_bit_for_bit_as_an_unbroken_one(model,
         "trainer.checkpoint_every=2",
         "trainer.eval_every=8",
     ]
-    arguments += ["trainer.log_every=1", *([SIZES] if model == "yolov2" else [])]
+    arguments += [
+        "trainer.log_every=1",
+        *([SIZES] if model == "yolov2" else ["recipe.optimizer=muon", "loader.mosaic=0.5"]),
+    ]
     unbroken = start("train", *arguments, f"output_dir={tmp_path / 'unbroken'}", log=tmp_path / "unbroken.log")
     arguments.append(f"output_dir={tmp_path / 'broken'}")
     for kill in range(KILLS):

@@ -90,7 +90,7 @@ def test_passes_and_ranks_give_the_whole_batchs_gradients_though_one_has_no_boxe
         torch.testing.assert_close(torch.load(tmp_path / str(rank)), whole, atol=1e-6, rtol=1e-4)
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon"])
 def test_a_step_that_is_not_finite_leaves_no_trace(optimizer):
     recipe = Recipe(batch_size=5, lr=0.01, steps=1, optimizer=optimizer)
     clean, troubled, batch = step_of("yolov2", recipe), step_of("yolov2", recipe), batch_of(slice(5))
@@ -152,7 +152,7 @@ class Operators(TorchDispatchMode):
         return operator(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon"])
 @pytest.mark.parametrize("name", MODELS)
 def test_a_whole_step_reads_nothing_back_and_sends_nothing_over(name, optimizer):
     """What capturing it as a CUDA graph needs."""

@@ -18,15 +18,19 @@ BACKGROUND = 0
 class MultiBoxLoss(nn.Module):
     """Smooth L1 on matched priors, and cross-entropy on them and on the hardest of the rest."""
 
-    def __init__(self, iou_threshold: float = 0.5, negatives_per_positive: float = 3) -> None:
+    def __init__(
+        self, iou_threshold: float = 0.5, negatives_per_positive: float = 3, priors_per_box: int | None = None
+    ) -> None:
         super().__init__()
         require_positive(iou_threshold=iou_threshold, negatives_per_positive=negatives_per_positive)
+        require_positive(priors_per_box=priors_per_box)
         self.iou_threshold = iou_threshold
         self.negatives_per_positive = negatives_per_positive
+        self.priors_per_box = priors_per_box
 
     def forward(self, output: SSDOutput, targets: Targets, images_seen: Tensor) -> Loss:
         priors = around(output.priors_cxcywh[:, :2], output.priors_cxcywh[:, 2:])
-        matches = match_priors(targets, priors, self.iou_threshold)
+        matches = match_priors(targets, priors, self.iou_threshold, self.priors_per_box)
         positive = matches != UNMATCHED  # (B, P)
         numbers = matches.clamp(min=0)
         classes = torch.where(positive, targets.labels.gather(1, numbers) + 1, BACKGROUND)

@@ -10,18 +10,28 @@ from detector.structures import Targets
 UNMATCHED = -1
 # How many of its best priors a box may try for. Fixed, so that no shape depends on the data.
 CHOICES = 8
+MIN_OVERLAP = 0.1  # No box lowers its threshold further: such a prior hardly sees it.
 
 
 @torch.no_grad()
-def match_priors(targets: Targets, priors: Tensor, threshold: float = 0.5) -> Tensor:
+def match_priors(targets: Targets, priors: Tensor, threshold: float = 0.5, per_box: int | None = None) -> Tensor:
     """priors (P, 4) xyxy -> (B, P): the number of each prior's box, or UNMATCHED.
 
     A prior takes the box that it overlaps most, if their IoU reaches `threshold`. Every box also takes its own
     best prior, whatever the IoU. In an image with no boxes nothing is matched.
+
+    With `per_box`, which is not in the paper, a box that fewer priors reach lowers its own threshold until that
+    many do.
     """
     overlaps = iou(targets.boxes[:, :, None], planar(priors))  # (B, G, P); padding has no area, so it is 0 there
-    best_overlap, best_box = overlaps.max(dim=1)
-    matches = torch.where(best_overlap >= threshold, best_box, UNMATCHED)
+    if per_box:
+        last_wanted = overlaps.topk(min(per_box, len(priors)), dim=2).values[..., -1:]
+        reached = overlaps >= last_wanted.clamp(MIN_OVERLAP, threshold)
+        best_overlap, best_box = (overlaps * reached).max(dim=1)
+        matches = torch.where(best_overlap > 0, best_box, UNMATCHED)
+    else:
+        best_overlap, best_box = overlaps.max(dim=1)
+        matches = torch.where(best_overlap >= threshold, best_box, UNMATCHED)
 
     own_prior, has_own = _share_out_best_priors(overlaps)
     numbers = torch.arange(overlaps.shape[1], device=priors.device)
