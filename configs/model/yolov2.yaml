@@ -3,7 +3,7 @@ defaults:
   - /backbone: darknet19
   - _self_
   - optional tuned: yolov2-${data}
-  - /recipe: classic
+  - /recipe: paper
 
 model:
   size: 416 # Any multiple of 32.

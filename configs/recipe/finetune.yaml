@@ -2,24 +2,11 @@
 # For data sets of hundreds or thousands of images.
 defaults:
   - /augment: crop
+  - short/any
+  - optional short: ${model}
 
 recipe:
   batch_size: 8
-  lr: 2.0e-4
   epochs: 40
   steps: 500
-  optimizer: adamw
-  weight_decay: 0.05
   warmup_steps: 100
-  schedule: cosine
-  ema_decay: 0.999
-  clip_norm: 10.0
-  rescale_activations: true
-
-backbone:
-  frozen_stages: 2
-
-model:
-  head:
-    output_std: 0.001
-    object_prior: 0.01

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -34,11 +34,13 @@ PATH_KEYS = (
 NAME_LIST_KEYS = ("classes", "data.classes", "data.train", "data.eval")
 # Keys that default to null, and the kind of number that they take.
 _WHOLE = re.compile(
-    r"(.*\.)?(steps|batch_size|workers|size|max_per_\w+|\w+_every|accumulation|seed|count|frozen_stages)"
+    r"(.*\.)?(steps|batch_size|workers|size|max_per_\w+|\w+_per_box|\w+_every|accumulation|seed|count|frozen_stages)"
 )
-_REAL = re.compile(r"(.*\.)?(lr|epochs|\w+_minutes|\w+_threshold|ema_decay|clip_norm|output_std|object_prior)")
+_REAL = re.compile(
+    r"(.*\.)?(lr|epochs|\w+_minutes|\w+_threshold|ema_decay|clip_norm|output_std|object_prior|mosaic|mixup)"
+)
 _MAY_BE_NULL = re.compile(
-    r"recipe\.(steps|epochs|ema_decay|clip_norm)|.*\.(output_std|object_prior|max_per_class|\w+_minutes)"
+    r"recipe\.(steps|epochs|ema_decay|clip_norm)|.*\.(output_std|object_prior|max_per_class|priors_per_box|\w+_minutes)"
 )
 
 
@@ -50,7 +52,9 @@ def protect_text(arguments: list[str]) -> list[str]:
     protected = ["--multirun"] if sweeping else []
     for argument in (argument for argument in arguments if argument not in ("-m", "--multirun")):
         key, equals, value = argument.partition("=")
-        if equals and value not in ("", "null") and not {"'", '"'} & {value[0], value.lstrip("[")[:1]}:
+        if re.fullmatch(r"(?i)null|true|false|[-\d.]+", value) and options(key):
+            value = quoted(value)  # Hydra crashes on a group's option that is not text.
+        elif equals and value not in ("", "null") and not {"'", '"'} & {value[0], value.lstrip("[")[:1]}:
             if key in PATH_KEYS:
                 value = ",".join(map(quoted, value.split(",") if sweeping else [value]))
             elif key in NAME_LIST_KEYS and not sweeping:
@@ -101,9 +105,9 @@ def _groups(config: DictConfig) -> list[str]:
     return [group for group in config.hydra.runtime.choices if "/" not in group]
 
 
-def recompose(defaults: list[str]) -> DictConfig:
-    """The running job's config, with other defaults for what the user did not type."""
-    typed = typed_overrides()
+def recompose(defaults: list[str], forced: Sequence[str] = ()) -> DictConfig:
+    """The running job's config, with other defaults for what the user did not type, and `forced` even if they did."""
+    typed = typed_overrides() | {_key_of(override): override for override in forced}
     added = [override for override in defaults if _key_of(override) not in typed]
     return compose(HydraConfig.get().job.config_name, [*added, *typed.values()])
 

@@ -15,7 +15,8 @@ from detector.cli import STARTED
 from detector.cli.building import build, plain
 from detector.cli.models import fine_tuned_model, fresh_model, named_checkpoint, own_backbone
 from detector.cli.output import create, log_to_file, output_folder
-from detector.cli.overrides import choice, flatten, options, recompose, typed_overrides
+from detector.cli.overrides import choice, options, recompose, typed_overrides
+from detector.cli.resuming import run_identity, with_recipe_of_stored_run
 from detector.data.batches import TrainingBatches
 from detector.data.index import DatasetIndex
 from detector.distributed import current_process, gather, process_group
@@ -29,10 +30,6 @@ from detector.training.stopping import CTRL_C, StopRequests, requeue
 from detector.training.trainer import Trainer, is_finished
 
 log = logging.getLogger(__name__)
-
-# A resumed run may differ in these. The data is compared by its content, and the length on its own.
-MAY_CHANGE = ("output_dir", "data.", "trainer.", "evaluation.")
-MAY_NOT_CHANGE = ("trainer.batch_size", "trainer.lr", "evaluation.best_by")
 
 
 def main(config: DictConfig) -> None:
@@ -55,8 +52,9 @@ def _train(config: DictConfig) -> str | None:
         start = named_checkpoint(config)
         choices |= {"model": _model_choice(*start), "backbone": start[0]["about"].get("backbone")}
         config = recompose([f"model={choices['model']}"])
-    settings, recipe, evaluation = (build(config[key]) for key in ("trainer", "recipe", "evaluation"))
     folder, process = output_folder(config, str(choices["model"])), current_process()
+    config = with_recipe_of_stored_run(config, folder, str(choices["model"]))
+    settings, recipe, evaluation = (build(config[key]) for key in ("trainer", "recipe", "evaluation"))
 
     source = build(config.data)
     if process.is_main:
@@ -64,7 +62,7 @@ def _train(config: DictConfig) -> str | None:
     gather(None)
     train_split, scored_split = source.load("train", "eval")
     schedule = recipe.fit(len(train_split), settings.batch_size, settings.steps, settings.epochs, settings.lr)
-    identity = _identity(config, train_split, scored_split)
+    identity = run_identity(config, train_split, scored_split)
 
     with ExitStack() as stack:
         if process.is_main:
@@ -161,23 +159,6 @@ def _model_choice(checkpoint: Checkpoint, path: Path) -> str:
     if typed not in (None, stored):
         raise DetectorError(f"{path} holds model={stored}, not {typed}. Leave model= out to keep it.")
     return stored
-
-
-def _identity(config: DictConfig, train_split: DatasetIndex, scored_split: DatasetIndex) -> dict[str, Any]:
-    """Classes go by their bare names, so that moving one to another module orphans no run."""
-
-    def bare(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {k: v.rpartition(".")[2] if k == "_target_" else bare(v) for k, v in value.items()}
-        return [*map(bare, value)] if isinstance(value, list) else value
-
-    settings = flatten(bare(plain(config)))
-    fixed = {key: value for key, value in settings if key in MAY_NOT_CHANGE or not key.startswith(MAY_CHANGE)}
-    return {
-        "data (training)": train_split.fingerprint(),
-        "data (scoring)": scored_split.fingerprint(),
-        **fixed,
-    }
 
 
 def _data_settings(config: DictConfig) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from detector.models.checkpoint import Checkpoint, read_checkpoint, write_checkp
 
 LAST, BEST = "last.pt", "best.pt"
 LOCK_WAIT_SECONDS = 8  # A killed run's loader workers keep its lock until they notice, within five seconds.
+ELSEWHERE = "Choose another output_dir; checkpoint=FILE starts a new run from trained weights."
 
 
 @contextmanager
@@ -28,28 +29,36 @@ def exclusive(folder: Path) -> Iterator[None]:
         yield
 
 
-def stored_run(folder: Path, identity: Mapping[str, Any]) -> Checkpoint | None:
-    """The folder's last.pt, if it has one. It must be of a run with the same identity."""
+def last_of_run(folder: Path) -> Checkpoint | None:
+    """The folder's last.pt, if it has one."""
     path = folder / LAST
     if not path.exists():
         return None
-    elsewhere = "Choose another output_dir; checkpoint=FILE starts a new run from trained weights."
     try:
         checkpoint = read_checkpoint(path)
     except DetectorError as error:
-        raise DetectorError(f"{error}\nThe run cannot resume, and nothing was changed. {elsewhere}") from error
+        raise DetectorError(f"{error}\nThe run cannot resume, and nothing was changed. {ELSEWHERE}") from error
     if "training" not in checkpoint:
-        raise DetectorError(f"{path} holds a model but no state to resume from. {elsewhere}")
-    stored = checkpoint["training"]["identity"]
-    conflicts = [
-        f"  {key} was {stored.get(key)}, and is now {identity.get(key)}"
-        for key in dict.fromkeys([*identity, *stored])
-        if stored.get(key) != identity.get(key)
-    ]
-    if conflicts:
-        shown = "\n".join(conflicts[:12])
-        raise DetectorError(f"{folder} holds a run with other settings:\n{shown}\nRestore them to resume. {elsewhere}")
+        raise DetectorError(f"{path} holds a model but no state to resume from. {ELSEWHERE}")
     return checkpoint
+
+
+def stored_run(folder: Path, identity: Mapping[str, Any]) -> Checkpoint | None:
+    """The same, and it must be of a run with this identity."""
+    checkpoint = last_of_run(folder)
+    if checkpoint and (conflicts := differences(checkpoint["training"]["identity"], identity)):
+        shown = "".join(f"  {conflict}\n" for conflict in conflicts[:12])
+        raise DetectorError(f"{folder} holds a run with other settings:\n{shown}Restore them to resume. {ELSEWHERE}")
+    return checkpoint
+
+
+def differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
+    """A missing key counts as null, so a new setting that is null by default orphans no run."""
+    return [
+        f"{key} was {stored.get(key)}, and is now {current.get(key)}"
+        for key in dict.fromkeys([*current, *stored])
+        if stored.get(key) != current.get(key)
+    ]
 
 
 class CheckpointWriter:

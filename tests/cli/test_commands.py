@@ -68,6 +68,9 @@ def test_what_a_run_leaves(demo_run):
     ("arguments", "expected"),
     [
         ("train model=ssd30", "Did you mean ssd300?"),
+        ("train model=300", "There is no model=300"),
+        ("train recipe=null", "There is no recipe=null"),
+        ("train model.loss.priors_per_box=2.5", "must be a whole number"),
         ("train data=vco", "Did you mean voc?"),
         ("train modle=yolov2", "Did you mean model?"),
         ("train trainer.stpes=5", "Did you mean trainer.steps?"),

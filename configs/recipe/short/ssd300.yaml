@@ -1,0 +1,2 @@
+# @package model.loss
+priors_per_box: 16
