@@ -24,7 +24,7 @@ class Muon(torch.optim.AdamW):
     found_inf: Tensor
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         good = self.found_inf == 0
         for group in (group for group in self.param_groups if group["orthogonal"]):
             lr, momentum = group["lr"] * good, group["betas"][0]
@@ -37,7 +37,7 @@ class Muon(torch.optim.AdamW):
                 size = ADAMW_RMS * max(update.shape) ** 0.5
                 weight.mul_(1 - lr * group["weight_decay"]).addcmul_(update.reshape_as(weight), lr, value=-size)
                 weight.grad = None  # So that AdamW passes over it.
-        super().step()
+        return super().step(closure)
 
 
 def orthogonalized(matrix: Tensor) -> Tensor:

@@ -15,3 +15,7 @@ common:
 trials:
   classic: [recipe=classic, loader.multi_scale=null]
   darknet: [recipe=paper, loader.multi_scale=null]
+  # Each preset's loss and augmentation under one optimizer and schedule.
+  classic-adamw: [recipe=fast, recipe.optimizer=adamw, augment=classic, model.loss.preset=classic]
+  darknet-adamw: [recipe=fast, recipe.optimizer=adamw, augment=darknet]
+  fast: [recipe=fast]
