@@ -66,6 +66,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         runs = Runs(Path(folder))
         passed = [runs.learns(model, ranks, f"model={model}") for model in ("ssd300", "yolov2")]
+        passed.append(runs.learns("muon", ranks, "recipe.optimizer=muon", "model.loss.priors_per_box=16"))
         passed.append(runs.resumes(ranks))
         if on_gpu:
             passed.append(runs.learns("fp16", ranks, "trainer.precision=fp16", "trainer.compile=true"))

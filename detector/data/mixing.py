@@ -1,4 +1,4 @@
-"""Several pictures in one sample, which delays overfitting in long runs."""
+"""Several pictures in one sample, against overfitting in long runs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -34,10 +34,13 @@ def _on_both_axes(rows: list[list[int]]) -> Tensor:
 INPUT, KERNEL, OUTPUT = _on_both_axes(_INPUT), _on_both_axes(_KERNEL_TIMES_24) / 24**2, _on_both_axes(_OUTPUT)
 
 
-def fastest_convolutions(device: torch.device, precision: torch.dtype) -> AbstractContextManager[Any]:
+def winograd_suits(device: torch.device, precision: torch.dtype) -> bool:
     """Fewer bits than fp32's would not survive the transforms."""
-    suits = device.type == "cpu" and precision == torch.float32 and torch.get_num_threads() <= MAX_THREADS
-    return WinogradConvolutions() if suits else nullcontext()
+    return device.type == "cpu" and precision == torch.float32 and torch.get_num_threads() <= MAX_THREADS
+
+
+def fastest_convolutions(device: torch.device, precision: torch.dtype) -> AbstractContextManager[Any]:
+    return WinogradConvolutions() if winograd_suits(device, precision) else nullcontext()
 
 
 class WinogradConvolutions(TorchFunctionMode):

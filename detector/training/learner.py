@@ -17,6 +17,7 @@ from detector.errors import DetectorError
 from detector.hardware import choose_device, training_precision
 from detector.models.detector import Detector
 from detector.models.layers import rescale_activations
+from detector.models.winograd import winograd_suits
 from detector.structures import Batch
 from detector.training.cuda import CapturedStep, copy_ahead
 from detector.training.ema import MovingAverage
@@ -59,7 +60,8 @@ class Learner:
         self.average = MovingAverage(self.model, recipe.ema_decay) if recipe.ema_decay else None
 
         precision = training_precision(self.device, settings.precision)
-        compile = _worth_compiling(batches, self.device) if settings.compile == "auto" else bool(settings.compile)
+        auto = settings.compile == "auto"
+        compile = _worth_compiling(batches, self.device, precision) if auto else bool(settings.compile)
         optimizer = recipe.build_optimizer(self.model)
         self.update = TrainingStep(
             self.model, loss, optimizer, batches.batch_size, precision, recipe.clip_norm, compile
@@ -142,7 +144,9 @@ def _wants_sync_batchnorm(settings: TrainerSettings, device: torch.device) -> bo
     return bool(settings.sync_batchnorm) and ranks > 1
 
 
-def _worth_compiling(batches: TrainingBatches, device: torch.device) -> bool:
+def _worth_compiling(batches: TrainingBatches, device: torch.device, precision: torch.dtype) -> bool:
+    if winograd_suits(device, precision):
+        return False  # The eager step, which uses it, is the faster.
     images_a_size = batches.steps * batches.batch_size / (len(batches.sizes()) * batches.ranks)
     # Inductor builds its kernels, or Triton its launchers, with the system's compiler.
     able = shutil.which("g++") and (device.type != "cuda" or torch.cuda.get_device_capability(device) >= (7, 0))

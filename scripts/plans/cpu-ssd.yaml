@@ -22,4 +22,3 @@ trials:
   no-zoom-out: [recipe=fast, augment=crop]
   mosaic-for-zoom-out: [recipe=fast, augment=crop, loader.mosaic=0.5]
   mixup: [recipe=fast, loader.mixup=0.5]
-  paper: [recipe=paper]
