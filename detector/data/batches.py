@@ -96,7 +96,7 @@ def pad_targets(samples: Sequence[tuple[np.ndarray, np.ndarray]]) -> Targets:
     most = max(MIN_BUCKET, *(len(labels) for _, labels in samples))
     step = min(1 << (most - 1).bit_length(), MAX_BUCKET_STEP)
     shape = (len(samples), -(-most // step) * step)
-    padded = np.zeros((*shape, 4), np.float32), np.zeros(shape, np.int64), np.zeros(shape, bool)
+    padded: list[np.ndarray] = [np.zeros((*shape, 4), np.float32), np.zeros(shape, np.int64), np.zeros(shape, bool)]
     for number, (boxes, labels) in enumerate(samples):
         for array, values in zip(padded, (boxes, labels, True), strict=True):
             array[number, : len(labels)] = values
