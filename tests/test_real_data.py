@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from detector.data.custom import Custom
+from detector.data.discovery.custom import Custom
 from detector.data.published import COCO_CLASSES
 from detector.evaluation.metrics import score
 from detector.structures import Detections

@@ -3,7 +3,7 @@ defaults:
   - override /recipe: finetune
 
 data:
-  _target_: detector.data.custom.Custom
+  _target_: detector.data.discovery.custom.Custom
   root: null # Your folder.
   format: auto # voc, coco or yolo
   train: null # The splits to train on, such as [train,val]. null: found in the data.

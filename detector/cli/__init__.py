@@ -21,7 +21,7 @@ from omegaconf import DictConfig
 from detector.cli.failures import explained
 from detector.cli.overrides import CONFIG_FOLDER, check_values, describe_settings, explain_mistake, protect_text
 from detector.errors import DetectorError, suggest
-from detector.memory import collector_paused
+from detector.runtime.memory import collector_paused
 
 STARTED = time.monotonic()
 VERBS = {

@@ -11,11 +11,11 @@ from rich.text import Text
 from detector.cli.building import build
 from detector.cli.models import fresh_model
 from detector.cli.output import create, output_folder
-from detector.console import render
 from detector.data.audit import Audit
 from detector.data.labels import list_problems
 from detector.errors import DetectorError
-from detector.evaluation.data_plots import draw_audit
+from detector.evaluation.report.data_plots import draw_audit
+from detector.runtime.console import render
 
 log = logging.getLogger(__name__)
 

@@ -12,16 +12,16 @@ from detector.cli.models import assemble
 from detector.cli.output import create, output_folder
 from detector.data.labels import LabelError, as_list, read_text
 from detector.data.published import COCO_CLASSES, VOC_CLASSES
-from detector.data.yolo_text import read_class_names
+from detector.data.readers.yolo_text import read_class_names
 from detector.errors import DetectorError
 from detector.models.backbones.darknet import Darknet19
 from detector.models.backbones.vgg import VGG16
 from detector.models.checkpoint import make_checkpoint, write_checkpoint
-from detector.models.darknet_files import count_darknet_floats, load_darknet_weights
 from detector.models.detector import Detector
 from detector.models.ssd import published
 from detector.models.ssd.head import SSDHead
-from detector.models.weight_files import read_state_dict
+from detector.models.weights.darknet import count_darknet_floats, load_darknet_weights
+from detector.models.weights.files import read_state_dict
 
 log = logging.getLogger(__name__)
 

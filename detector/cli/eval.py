@@ -10,11 +10,11 @@ from detector.cli.building import build
 from detector.cli.output import create, output_folder
 from detector.cli.overrides import choice, escaped, options, recompose, typed_overrides
 from detector.data.index import DatasetIndex
-from detector.distributed import current_process, process_group
 from detector.errors import DetectorError
 from detector.evaluation.coco import read_coco_results
 from detector.evaluation.devkit import read_devkit
 from detector.evaluation.outputs import write_evaluation
+from detector.runtime.ranks import current_process, process_group
 from detector.structures import Detections
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ def _score_checkpoint(config: DictConfig) -> None:
     # Here, so that scoring files does not wait for torch.
     from detector.cli.models import named_checkpoint, stored_model
     from detector.evaluation.runner import detect_split
-    from detector.hardware import choose_device
+    from detector.runtime.devices import choose_device
 
     checkpoint, path = named_checkpoint(config)
     config = _with_stored_data(config, checkpoint["about"])

@@ -7,8 +7,8 @@ from omegaconf import DictConfig
 from detector.cli.models import named_checkpoint, stored_model
 from detector.cli.output import create, output_folder
 from detector.errors import require_choice
-from detector.inference.darknet_export import export_darknet
-from detector.inference.onnx_export import export_onnx
+from detector.inference.export.darknet import export_darknet
+from detector.inference.export.onnx import export_onnx
 
 log = logging.getLogger(__name__)
 

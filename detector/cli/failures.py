@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from detector.distributed import current_process
 from detector.errors import DetectorError
+from detector.runtime.ranks import current_process
 
 RESUME = "A training run's last checkpoint is whole, and the same command goes on from it."
 # torch raises all of these as RuntimeError, so they are told apart by their words.

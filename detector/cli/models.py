@@ -13,7 +13,7 @@ from detector.models.architectures import rebuild
 from detector.models.backbones.base import Backbone
 from detector.models.checkpoint import Checkpoint, read_checkpoint, restore_model
 from detector.models.detector import Detector
-from detector.models.transfer import transfer_weights
+from detector.models.weights.transfer import transfer_weights
 from detector.preprocessing import Preprocessing
 
 log = logging.getLogger(__name__)

@@ -13,10 +13,10 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from detector.cli.overrides import typed_overrides
-from detector.console import console
-from detector.data.folder import OUTPUT_MARKER
-from detector.distributed import current_process, gather
+from detector.data.discovery.folder import OUTPUT_MARKER
 from detector.errors import DetectorError
+from detector.runtime.console import console
+from detector.runtime.ranks import current_process, gather
 
 log = logging.getLogger("detector")
 

@@ -19,11 +19,11 @@ from detector.cli.overrides import choice, options, recompose, typed_overrides
 from detector.cli.resuming import run_identity, with_recipe_of_stored_run
 from detector.data.batches import TrainingBatches
 from detector.data.index import DatasetIndex
-from detector.distributed import current_process, gather, process_group
 from detector.errors import DetectorError
-from detector.hardware import choose_device
 from detector.models.checkpoint import Checkpoint, restore_model
 from detector.models.detector import Detector
+from detector.runtime.devices import choose_device
+from detector.runtime.ranks import current_process, gather, process_group
 from detector.training.learner import Learner
 from detector.training.run_folder import LAST, exclusive, stored_run
 from detector.training.stopping import CTRL_C, StopRequests, requeue

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from detector.console import progress
-from detector.downloads import download, verify_md5
 from detector.errors import DetectorError
+from detector.runtime.console import progress
+from detector.runtime.downloads import download, verify_md5
 
 log = logging.getLogger(__name__)
 

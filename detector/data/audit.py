@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from detector.boxes import shape_iou, sizes
-from detector.console import progress
+from detector.data.discovery.splits import shared_pictures
 from detector.data.index import DatasetIndex
 from detector.data.indexing import build_index
 from detector.data.labels import Problem, Role, Split
 from detector.data.source import DataSource, emptiness
-from detector.data.splits import shared_pictures
 from detector.images import ImageError, or_error, read_image
-from detector.parallel import map_ahead
 from detector.preprocessing import Preprocessing
+from detector.runtime.console import progress
+from detector.runtime.parallel import map_ahead
 
 MIN_COVERAGE = 0.3  # The IoU of shapes below which no prior or anchor counts as fitting an object.
 

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from detector.data.augmentation import Augmentation
+from detector.data.augment.augmentation import Augmentation
+from detector.data.augment.mixing import Mixing
 from detector.data.index import DatasetIndex
-from detector.data.mixing import Mixing
 from detector.data.sampler import MultiScale, Stream, generator, image_at
 from detector.errors import DetectorError
 from detector.structures import Batch, Targets

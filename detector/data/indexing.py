@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 
 from detector.boxes import area, sizes
-from detector.console import progress
 from detector.data.index import DatasetIndex
 from detector.data.labels import LabelledImage, Problem, Severity, Split
 from detector.errors import suggest
 from detector.images import UPRIGHT, Header, ImageError, or_error, read_header
-from detector.memory import collector_paused
-from detector.parallel import map_files
+from detector.runtime.console import progress
+from detector.runtime.memory import collector_paused
+from detector.runtime.parallel import map_files
 
 # A box may overshoot its picture by this share of the side, or by this many pixels, without remark.
 OVERSHOOT_SHARE, OVERSHOOT_PIXELS = 0.05, 2

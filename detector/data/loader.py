@@ -14,10 +14,10 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from detector.data.index import DatasetIndex
-from detector.distributed import STOP_SIGNALS, current_process
 from detector.errors import DetectorError
 from detector.images import read_image
 from detector.preprocessing import Preprocessing
+from detector.runtime.ranks import STOP_SIGNALS, current_process
 
 Item = TypeVar("Item")
 MAX_WORKERS = 16

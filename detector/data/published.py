@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from detector.data.archives import Archive
-from detector.data.coco_json import read_coco_json
 from detector.data.labels import (
     LabelError,
     LabelledImage,
@@ -15,10 +14,11 @@ from detector.data.labels import (
     as_list,
     read_text,
 )
+from detector.data.readers.coco_json import read_coco_json
+from detector.data.readers.voc_xml import read_voc_xml
 from detector.data.source import DataSource
-from detector.data.voc_xml import read_voc_xml
 from detector.errors import DetectorError, require_choice
-from detector.memory import collector_paused
+from detector.runtime.memory import collector_paused
 
 VOC_CLASSES = (
     "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",

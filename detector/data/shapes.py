@@ -10,7 +10,7 @@ import numpy as np
 from filelock import FileLock
 
 from detector.boxes import iou
-from detector.data.custom import Custom
+from detector.data.discovery.custom import Custom
 from detector.data.labels import Labels, Role
 from detector.data.source import DataSource
 from detector.errors import DetectorError, require_positive

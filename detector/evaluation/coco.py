@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from detector.boxes import area, sizes
-from detector.data.coco_json import id_text, read_json
 from detector.data.index import DatasetIndex
 from detector.data.labels import LabelError
+from detector.data.readers.coco_json import id_text, read_json
 from detector.errors import DetectorError
 from detector.structures import Detections
 

@@ -5,16 +5,16 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from detector.console import render
 from detector.data.index import DatasetIndex
+from detector.drawing import save_picture
 from detector.errors import require_choice, require_positive
 from detector.evaluation.coco import write_coco_results
 from detector.evaluation.devkit import write_devkit
 from detector.evaluation.metrics import HEADLINES, Metrics, metrics_tables, score
-from detector.evaluation.pictures import prediction_sheet
-from detector.evaluation.report import Curves, write_report
-from detector.files import atomic_write
-from detector.inference.drawing import save_picture
+from detector.evaluation.report.page import Curves, write_report
+from detector.evaluation.report.pictures import prediction_sheet
+from detector.runtime.console import render
+from detector.runtime.files import atomic_write
 from detector.structures import Detections
 
 log = logging.getLogger(__name__)

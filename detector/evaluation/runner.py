@@ -4,12 +4,12 @@ from contextlib import closing
 
 import numpy as np
 
-from detector.console import progress
 from detector.data.index import DatasetIndex
 from detector.data.loader import EvaluationBatches, default_workers, load
-from detector.distributed import current_process, gather
 from detector.inference.detect import Detect, default_batch_size
 from detector.models.detector import Detector
+from detector.runtime.console import progress
+from detector.runtime.ranks import current_process, gather
 from detector.structures import Detections
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from detector.hardware import autocast, inference_precision
 from detector.inference.nms import select_detections
 from detector.models.detector import Detector
-from detector.models.winograd import fastest_convolutions
+from detector.runtime.devices import autocast, inference_precision
+from detector.runtime.winograd import fastest_convolutions
 from detector.structures import Detections
 
 

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from detector.console import progress
-from detector.data.folder import Folder
+from detector.data.discovery.folder import Folder
+from detector.drawing import save_picture
 from detector.errors import DetectorError
-from detector.files import atomic_write
 from detector.images import IMAGE_SUFFIXES, ImageError, or_error, read_image
-from detector.inference.drawing import save_picture
 from detector.inference.predictor import Prediction, Predictor
-from detector.parallel import map_ahead
+from detector.runtime.console import progress
+from detector.runtime.files import atomic_write
+from detector.runtime.parallel import map_ahead
 
 log = logging.getLogger(__name__)
 

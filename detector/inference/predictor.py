@@ -9,14 +9,14 @@ from typing import NamedTuple, overload
 import numpy as np
 import torch
 
-from detector.hardware import choose_device
+from detector.drawing import draw_boxes
 from detector.images import PictureSource, as_picture
 from detector.inference.detect import Detect, default_batch_size
-from detector.inference.drawing import draw_boxes
 from detector.models.backbones.base import Backbone
 from detector.models.checkpoint import read_checkpoint, restore_model
 from detector.models.detector import Detector
-from detector.parallel import map_ahead
+from detector.runtime.devices import choose_device
+from detector.runtime.parallel import map_ahead
 
 DEFAULT_THRESHOLD = 0.25
 

@@ -15,11 +15,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from detector.errors import DetectorError
-from detector.files import atomic_write
 from detector.models.architectures import describe, rebuild
 from detector.models.backbones.base import Backbone
 from detector.models.detector import Detector
-from detector.models.weight_files import read_torch_file
+from detector.models.weights.files import read_torch_file
+from detector.runtime.files import atomic_write
 
 FORMAT_VERSION = 1
 Checkpoint = dict[str, Any]

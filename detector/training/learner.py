@@ -12,12 +12,12 @@ from torch import nn
 
 from detector.data.batches import TrainingBatches
 from detector.data.loader import default_workers, load
-from detector.distributed import copy_from_main, current_process
 from detector.errors import DetectorError
-from detector.hardware import choose_device, training_precision
 from detector.models.detector import Detector
 from detector.models.layers import rescale_activations
-from detector.models.winograd import winograd_suits
+from detector.runtime.devices import choose_device, training_precision
+from detector.runtime.ranks import broadcast_from_main, current_process
+from detector.runtime.winograd import winograd_suits
 from detector.structures import Batch
 from detector.training.cuda import CapturedStep, copy_ahead
 from detector.training.ema import MovingAverage
@@ -90,7 +90,7 @@ class Learner:
         """For a fresh model; see `rescale_activations`."""
         images = self.batches.batch(range(RESCALING_IMAGES), self.batches.size).images
         factors = rescale_activations(self.model, images.to(self.device))
-        copy_from_main(parameter.detach() for parameter in self.model.parameters())
+        broadcast_from_main(parameter.detach() for parameter in self.model.parameters())
         self.scored_model.load_state_dict(self.model.state_dict())
         if factors:
             log.info("Rescaled %d convolutions, by %.2g to %.2g", len(factors), min(factors), max(factors))

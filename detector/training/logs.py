@@ -10,9 +10,9 @@ import numpy as np
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from torch.utils.tensorboard import SummaryWriter
 
-from detector.console import SECONDS_BETWEEN_LINES, console
+from detector.drawing import draw_boxes, tile
 from detector.evaluation.metrics import HEADLINES, Metrics
-from detector.inference.drawing import draw_boxes, tile
+from detector.runtime.console import SECONDS_BETWEEN_LINES, console
 from detector.structures import Batch
 
 log = logging.getLogger(__name__)

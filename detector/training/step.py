@@ -8,12 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from detector.distributed import add_up, current_process
-from detector.hardware import autocast
 from detector.models.detector import Detector
 from detector.models.layers import buffers_restored
-from detector.models.winograd import fastest_convolutions
+from detector.runtime.devices import autocast
+from detector.runtime.ranks import all_reduce_sum, current_process
+from detector.runtime.winograd import fastest_convolutions
 from detector.structures import Batch, Loss
+from detector.training.compiling import compile_loss, compile_network
 
 # fp16 needs the loss scaled up. The scale halves when gradients overflow, and doubles after this many good steps.
 INITIAL_LOSS_SCALE, LOSS_SCALE_PERIOD = 1024.0, 2000
@@ -60,7 +61,7 @@ class TrainingStep:
         before = self._flat_statistics()
         names, sums = self.backward(parts)
         after = self._flat_statistics()
-        sums = add_up(torch.cat([sums, after.sum()[None]]))
+        sums = all_reduce_sum(torch.cat([sums, after.sum()[None]]))
         # Every image with a box has a positive, so this floor holds only for batches that are mostly empty.
         normalizer = sums[-2].clamp(min=self.batch_size)
 
@@ -132,21 +133,3 @@ class TrainingStep:
             self.loss_totals.setdefault(name, torch.zeros_like(value)).add_(value)
         if self.precision == torch.float16:
             self.loss_scale *= torch.where(good, 1 + (self.good_streak % LOSS_SCALE_PERIOD == 0), 0.5)
-
-
-def compile_network(network: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
-    """One graph for each input size. Under DDP it is cut where gradients can start to travel."""
-    torch._dynamo.config.recompile_limit = 64  # The default of 8 is fewer than YOLOv2's input sizes.
-    return torch.compile(network, dynamic=False, fullgraph=not isinstance(network, DistributedDataParallel))
-
-
-def compile_loss(loss: nn.Module) -> Callable[..., Loss]:
-    """Apart from the network, and for any number of boxes, so that a crowded batch recompiles nothing."""
-    compiled = torch.compile(loss, dynamic=False, fullgraph=True)
-
-    def run(output: Any, targets: Sequence[Tensor], images_seen: Tensor) -> Loss:
-        for tensor in targets:
-            torch._dynamo.mark_dynamic(tensor, 1)
-        return compiled(output, targets, images_seen)
-
-    return run

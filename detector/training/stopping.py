@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import torch
 
-from detector.distributed import STOP_SIGNALS, add_up
+from detector.runtime.ranks import STOP_SIGNALS, all_reduce_sum
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class StopRequests:
         """Why to stop now, if any rank has a reason. Every rank must ask at the same step."""
         overdue = self.deadline is not None and time.monotonic() > self.deadline
         own = self.signal or (REASONS[0] if overdue else None)
-        votes = add_up(torch.tensor([int(reason == own) for reason in REASONS])).tolist()
+        votes = all_reduce_sum(torch.tensor([int(reason == own) for reason in REASONS])).tolist()
         return next((reason for reason, count in zip(REASONS, votes, strict=True) if count), None)
 
     def _note(self, number: int, _: Any) -> None:

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from detector.data.index import DatasetIndex
-from detector.distributed import copy_from_main, current_process
+from detector.drawing import save_picture
 from detector.errors import DetectorError
 from detector.evaluation.outputs import METRICS_FILE, EvaluationSettings, write_evaluation
-from detector.evaluation.pictures import prediction_sheet
+from detector.evaluation.report.pictures import prediction_sheet
 from detector.evaluation.runner import detect_split
-from detector.inference.drawing import save_picture
 from detector.models.checkpoint import Checkpoint, make_checkpoint
+from detector.runtime.ranks import broadcast_from_main, current_process
 from detector.structures import Batch
 from detector.training.learner import Learner
 from detector.training.logs import RunLog, sample_sheet
@@ -145,7 +145,7 @@ class Trainer:
         if not self._evaluation_is_due():
             return
         start, step, model = time.monotonic(), self.learner.step, self.learner.scored_model
-        copy_from_main(model.buffers())  # Each rank has BatchNorm statistics of its own.
+        broadcast_from_main(model.buffers())  # Each rank has BatchNorm statistics of its own.
         detections = detect_split(model, self.scored_split, self.evaluation.batch_size, self.learner.workers)
         self.history.evaluated_step = step
         if not self.logs:

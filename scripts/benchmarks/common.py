@@ -19,9 +19,9 @@ from detector.cli.overrides import training_config
 from detector.cli.train import training_batches
 from detector.data.batches import pad_targets
 from detector.data.index import DatasetIndex
-from detector.distributed import current_process
-from detector.hardware import choose_device
 from detector.models.detector import Detector
+from detector.runtime.devices import choose_device
+from detector.runtime.ranks import current_process
 from detector.structures import Batch, Targets
 
 BATCHES = 4  # Different ones, since the most crowded image of a batch sets its padding.

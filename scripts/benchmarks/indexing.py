@@ -16,7 +16,7 @@ IMAGES, BOXES, CLASSES = 118_000, 860_000, 80
 LINKS_PER_FILE = 50_000  # File systems limit them.
 # Each runs in a process of its own, so that its peak memory is its own. Imports are timed too.
 OURS = """
-from detector.data.custom import Custom
+from detector.data.discovery.custom import Custom
 from detector.data.indexing import build_index
 labels = Custom(sys.argv[1], eval="all").read(["eval"])
 seconds = [time.perf_counter() - start]

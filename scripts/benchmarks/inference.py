@@ -20,9 +20,8 @@ from benchmarks.common import Bench, Result, as_head_gives, first_images, requir
 from detector.data.loader import default_workers
 from detector.evaluation import metrics
 from detector.evaluation.devkit import read_devkit
-from detector.evaluation.report import write_report
+from detector.evaluation.report.page import write_report
 from detector.evaluation.runner import detect_split
-from detector.hardware import autocast, inference_precision
 from detector.images import read_image
 from detector.inference.detect import default_batch_size
 from detector.inference.nms import select_detections
@@ -31,6 +30,7 @@ from detector.models.detector import Detector
 from detector.models.layers import rescale_activations
 from detector.models.ssd.head import SSDOutput
 from detector.models.ssd.matching import UNMATCHED, match_priors
+from detector.runtime.devices import autocast, inference_precision
 from detector.structures import Detections
 
 CPU_IMAGES = 8  # For the stages that run the network.

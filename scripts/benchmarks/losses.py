@@ -14,7 +14,7 @@ from detector.cli.building import build
 from detector.models.ssd.head import SSDOutput
 from detector.models.yolov2.head import YoloOutput
 from detector.structures import Targets
-from detector.training.step import compile_loss
+from detector.training.compiling import compile_loss
 
 
 def ssd_loss(bench: Bench) -> Result:

@@ -20,7 +20,7 @@ from detector.cli.building import build
 from detector.cli.train import training_batches
 from detector.data.index import DatasetIndex
 from detector.data.loader import default_workers, load
-from detector.hardware import autocast, training_precision
+from detector.runtime.devices import autocast, training_precision
 from detector.training.learner import Learner
 
 CHECKED_SAMPLES = 640

@@ -10,9 +10,9 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import detector
-from detector.distributed import current_process
 from detector.models.backbones.darknet import TinyNet
 from detector.models.checkpoint import make_checkpoint, write_checkpoint
+from detector.runtime.ranks import current_process
 from tests.data import exports
 from tests.helpers import REPOSITORY, cli, mistake, model_of, write
 

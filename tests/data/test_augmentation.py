@@ -8,12 +8,12 @@ from PIL import Image
 
 from detector.cli.building import build
 from detector.cli.overrides import training_config
+from detector.data.augment.colors import DarknetColor, SSDColor
+from detector.data.augment.windows import SSDWindow
 from detector.data.batches import TrainingBatches, pad_targets
-from detector.data.colors import DarknetColor, SSDColor
-from detector.data.custom import Custom
+from detector.data.discovery.custom import Custom
 from detector.data.loader import load
 from detector.data.sampler import image_at
-from detector.data.windows import SSDWindow
 from detector.errors import DetectorError
 from tests.helpers import plain_iou, write
 

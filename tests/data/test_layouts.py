@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from detector.data.custom import Custom
+from detector.data.discovery.custom import Custom
 from detector.errors import DetectorError
 from tests.data import exports
 from tests.data.exports import LAYOUTS, SCENES, scenes_in
@@ -169,8 +169,8 @@ def test_a_picture_with_no_label_counts_only_in_yolo_sets(tmp_path):
 
 
 def test_reading_in_several_processes_changes_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr("detector.parallel.FILES_PER_TASK", 1)
-    monkeypatch.setattr("detector.distributed.Process.cpus", 2)
+    monkeypatch.setattr("detector.runtime.parallel.FILES_PER_TASK", 1)
+    monkeypatch.setattr("detector.runtime.ranks.Process.cpus", 2)
     scenes = {"train": {f"t{n}": SCENES["train"]["a"] for n in range(5)}, "val": SCENES["val"]}
     exports.devkit(tmp_path, scenes)
     assert scenes_in(Custom(str(tmp_path)).load("train")[0]) == scenes["train"]

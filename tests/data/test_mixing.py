@@ -5,8 +5,8 @@ from PIL import Image
 
 from detector.cli.overrides import training_config
 from detector.cli.train import training_batches
-from detector.data.custom import Custom
-from detector.data.mixing import Mixing
+from detector.data.augment.mixing import Mixing
+from detector.data.discovery.custom import Custom
 from detector.errors import DetectorError
 from tests.helpers import write
 

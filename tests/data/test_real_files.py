@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from detector.data.custom import Custom
+from detector.data.discovery.custom import Custom
 from detector.errors import DetectorError
 from detector.images import as_picture, read_header, read_image
 from tests.data import exports

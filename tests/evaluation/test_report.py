@@ -1,9 +1,9 @@
 import lxml.html
 import pytest
 
-from detector.evaluation.errors import ErrorAnalysis
 from detector.evaluation.metrics import score
-from detector.evaluation.report import write_report
+from detector.evaluation.report.errors import ErrorAnalysis
+from detector.evaluation.report.page import write_report
 from tests.helpers import detections_of, index_of
 
 A, B, C, FAR = (0, 0, 10, 10), (20, 0, 30, 10), (40, 0, 50, 10), (100, 100, 110, 110)

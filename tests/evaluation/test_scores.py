@@ -7,7 +7,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from detector.data.custom import Custom
+from detector.data.discovery.custom import Custom
 from detector.errors import DetectorError
 from detector.evaluation.coco import FIGURES, read_coco_results, write_coco_results
 from detector.evaluation.devkit import read_devkit, write_devkit

@@ -14,8 +14,8 @@ from detector.models.backbones.timm_model import TimmBackbone
 from detector.models.backbones.vgg import VGG16
 from detector.models.checkpoint import make_checkpoint, read_checkpoint, restore_model, write_checkpoint
 from detector.models.layers import RescalableConv, rescale_activations
-from detector.models.transfer import transfer_weights
-from detector.models.weight_files import weights_folder
+from detector.models.weights.files import weights_folder
+from detector.models.weights.transfer import transfer_weights
 from tests.helpers import model_of, write
 
 IMAGES = torch.from_numpy(np.random.default_rng(0).integers(0, 256, (2, 128, 128, 3), np.uint8))

@@ -6,7 +6,7 @@ import torch
 
 from detector.cli.overrides import training_config
 from detector.errors import DetectorError
-from detector.models.darknet_files import darknet_tensors, load_darknet_weights
+from detector.models.weights.darknet import darknet_tensors, load_darknet_weights
 from detector.models.yolov2.anchors import fit_anchors, mean_iou
 from detector.models.yolov2.head import YoloOutput, reorg
 from detector.models.yolov2.loss import YoloLoss

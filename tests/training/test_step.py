@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from detector.cli.building import build
 from detector.cli.overrides import training_config
-from detector.distributed import process_group
+from detector.runtime.ranks import process_group
 from detector.structures import Batch
 from detector.training.cuda import CapturedStep
 from detector.training.ema import MovingAverage

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from torch import nn
 
-from detector.downloads import download
 from detector.models.backbones.base import StagedBackbone
-from detector.models.darknet_files import load_darknet_weights, read_darknet_floats
 from detector.models.layers import DarknetConv
-from detector.models.weight_files import WEIGHTS_ADVICE, weights_folder
+from detector.models.weights.darknet import load_darknet_weights, read_darknet_floats
+from detector.models.weights.files import WEIGHTS_ADVICE, weights_folder
+from detector.runtime.downloads import download
 
 WEIGHTS_NAME = "darknet19_448.conv.23"
 WEIGHTS_HOSTS = ("https://pjreddie.com/media/files", "https://data.pjreddie.com/files")

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from detector.errors import DetectorError, suggest
 from detector.models.backbones.base import Backbone, stage_numbers
-from detector.models.weight_files import hub_weights, read_state_dict
+from detector.models.weights.files import hub_weights, read_state_dict
 
 
 class TimmBackbone(Backbone):

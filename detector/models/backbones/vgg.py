@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from detector.errors import DetectorError
 from detector.models.backbones.base import StagedBackbone
 from detector.models.layers import RescalableConv
-from detector.models.weight_files import hub_weights, read_state_dict
+from detector.models.weights.files import hub_weights, read_state_dict
 
 # Where the convolutions stand in the layer lists of published weight files.
 CONV_POSITIONS = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28)

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from detector.data.folder import SPLIT_WORDS, Folder, folder_of, nearest, split_of, stem_of, suffix_of
-from detector.data.formats import Contents, data_yaml
+from detector.data.discovery.folder import SPLIT_WORDS, Folder, folder_of, nearest, split_of, stem_of, suffix_of
+from detector.data.discovery.formats import Contents, data_yaml
 from detector.data.labels import LabelError, LabelledImage, Problem, Role, Split, as_list, read_text
-from detector.data.yolo_text import read_data_yaml
+from detector.data.readers.yolo_text import read_data_yaml
 from detector.errors import DetectorError, suggest
 from detector.images import IMAGE_SUFFIXES
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from detector.distributed import current_process
+from detector.runtime.ranks import current_process
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

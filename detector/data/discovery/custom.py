@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from detector.data.folder import Folder
-from detector.data.formats import FORMATS, Contents, detect_format, read_coco, read_voc, read_yolo
+from detector.data.discovery.folder import Folder
+from detector.data.discovery.formats import FORMATS, Contents, detect_format, read_coco, read_voc, read_yolo
+from detector.data.discovery.splits import EVERYTHING, SplitFinder, assign_roles, hold_out, shared_pictures, without
 from detector.data.labels import LabelledImage, Labels, Problem, Role, Split, as_list, clean_name
 from detector.data.source import DataSource
-from detector.data.splits import EVERYTHING, SplitFinder, assign_roles, hold_out, shared_pictures, without
 from detector.errors import DetectorError, require_choice, suggest
-from detector.memory import collector_paused
+from detector.runtime.memory import collector_paused
 
 log = logging.getLogger(__name__)
 

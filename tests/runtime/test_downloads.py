@@ -14,10 +14,10 @@ import pytest
 
 from detector.data import archives, published
 from detector.data.archives import Archive
-from detector.downloads import download, verify_md5
 from detector.errors import DetectorError
 from detector.models.backbones import darknet
-from detector.models.weight_files import hub_weights, weights_folder
+from detector.models.weights.files import hub_weights, weights_folder
+from detector.runtime.downloads import download, verify_md5
 from tests.data import exports
 from tests.helpers import cli, free_port, mistake, write
 

@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image
 
 from detector.data.index import DatasetIndex
-from detector.evaluation.errors import ErrorAnalysis
 from detector.evaluation.metrics import COLUMNS, HEADLINES, Metrics, format_figure
-from detector.evaluation.pictures import picture_of_detections, picture_of_truth
+from detector.evaluation.report.errors import ErrorAnalysis
+from detector.evaluation.report.pictures import picture_of_detections, picture_of_truth
 from detector.images import ImageError
 from detector.structures import Detections
 

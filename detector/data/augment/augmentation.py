@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from detector.boxes import sizes
-from detector.data.windows import WindowSampler
+from detector.data.augment.windows import WindowSampler
 from detector.images import read_reduced
 
 MIN_SIDE = 0.001  # Of the input. As in Darknet, a box that is cut down to less is dropped.

@@ -2,8 +2,8 @@
 
 import torch
 
-from detector.distributed import current_process
 from detector.errors import DetectorError, require_choice
+from detector.runtime.ranks import current_process
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 

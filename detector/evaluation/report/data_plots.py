@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from detector.data.audit import Audit
-from detector.evaluation.pictures import picture_of_truth, spread
-from detector.inference.drawing import class_color, save_picture, tile
+from detector.drawing import class_color, save_picture, tile
+from detector.evaluation.report.pictures import picture_of_truth, spread
 
 MAX_POINTS = 20_000
 

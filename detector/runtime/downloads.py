@@ -11,8 +11,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from detector.console import progress
 from detector.errors import DetectorError
+from detector.runtime.console import progress
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ import numpy as np
 from torch import nn
 
 from detector.errors import DetectorError
-from detector.files import atomic_write
 from detector.models.backbones.darknet import DarknetBackbone
-from detector.models.darknet_files import darknet_tensors
 from detector.models.detector import Detector
 from detector.models.layers import DarknetConv
+from detector.models.weights.darknet import darknet_tensors
 from detector.models.yolov2.head import YoloHead
+from detector.runtime.files import atomic_write
 
 HEADER = np.array([0, 2, 0, 0, 0], "<i4")  # Version 0.2.0, then a 64-bit count of images seen.
 Section = tuple[str, dict[str, Any]]

@@ -14,9 +14,9 @@ import torch
 from torch import Tensor, nn
 
 from detector.errors import DetectorError
-from detector.files import atomic_write
 from detector.models.detector import Detector
 from detector.preprocessing import LETTERBOX_GREY
+from detector.runtime.files import atomic_write
 
 OPSET = 18
 

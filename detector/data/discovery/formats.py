@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from detector.data.coco_json import NOT_CLASSES, read_coco_json
-from detector.data.folder import SPLIT_WORDS, Folder, folder_of, nearest, split_of, stem_of
+from detector.data.discovery.folder import SPLIT_WORDS, Folder, folder_of, nearest, split_of, stem_of
 from detector.data.labels import LabelError, LabelledImage, Problem, Split
-from detector.data.voc_xml import read_voc_xml
-from detector.data.yolo_text import read_class_names, read_data_yaml, read_yolo_text
+from detector.data.readers.coco_json import NOT_CLASSES, read_coco_json
+from detector.data.readers.voc_xml import read_voc_xml
+from detector.data.readers.yolo_text import read_class_names, read_data_yaml, read_yolo_text
 from detector.errors import DetectorError
-from detector.parallel import map_files
+from detector.runtime.parallel import map_files
 
 _CLASS_FILE_STEMS = ("classes", "labels", "_classes", "names")
 _NOT_LABEL_STEMS = re.compile(

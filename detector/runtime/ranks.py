@@ -93,7 +93,7 @@ def gather(value: Value) -> list[Value]:
     return values
 
 
-def add_up(tensor: torch.Tensor) -> torch.Tensor:
+def all_reduce_sum(tensor: torch.Tensor) -> torch.Tensor:
     """Sums a tensor over the ranks, in place."""
     if current_process().ranks > 1:
         import torch.distributed as dist
@@ -102,7 +102,7 @@ def add_up(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
-def copy_from_main(tensors: Iterable[torch.Tensor]) -> None:
+def broadcast_from_main(tensors: Iterable[torch.Tensor]) -> None:
     if current_process().ranks > 1:
         import torch.distributed as dist
 

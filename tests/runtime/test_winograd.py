@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from detector.models.winograd import WinogradConvolutions, fastest_convolutions
+from detector.runtime.winograd import WinogradConvolutions, fastest_convolutions
 
 
 def convolution(**options):

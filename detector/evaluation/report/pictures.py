@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from detector.data.index import DatasetIndex
+from detector.drawing import draw_boxes, tile
 from detector.images import read_image
-from detector.inference.drawing import draw_boxes, tile
 from detector.structures import Detections
 
 SHOWN_SCORE = 0.3

@@ -1,0 +1,1 @@
+"""From an image and its boxes to a training sample."""

@@ -1,0 +1,1 @@
+"""What a user's folder holds: its format, images, labels and splits."""

@@ -1,0 +1,1 @@
+"""Reading weight files, and moving weights between models."""
