@@ -7,8 +7,6 @@ defaults:
 output_dir: null
 
 hydra:
-  run:
-    dir: .
   output_subdir: null
   sweep:
     dir: ${output_dir}

@@ -12,4 +12,5 @@ detections: null # Instead of a checkpoint: a folder of devkit results, or a COC
 
 trainer:
   device: auto
+  precision: auto # bf16, fp16 or fp32. auto: mixed on a GPU, and fp32 on a CPU.
   workers: null

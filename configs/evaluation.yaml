@@ -4,5 +4,5 @@ evaluation:
   batch_size: null # null: one that suits the device.
   coco: true # Also give COCO's twelve figures, and results.json.
   coco_backend: auto # hotcoco if it is installed, else pycocotools.
-  best_by: voc07_map # The figure that chooses best.pt.
+  best_by: voc07_map # The figure that chooses best.pt, on the validation split.
   report: true # Write report.html.

@@ -4,14 +4,11 @@ defaults:
   - _self_
   - backbone: null # Only for a backbone of your own.
 
-source: null # A picture, a folder, a glob or a video.
+source: null # An image, a folder, a glob or a video.
 threshold: 0.25 # The score that a box must exceed. report.html gives the best one for your model.
 draw: true # Write annotated copies as well as detections.json.
 batch_size: null # null: one that suits the device.
 
-model:
-  postprocessing:
-    score_threshold: ${threshold}
-
 trainer:
   device: auto
+  precision: auto

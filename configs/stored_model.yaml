@@ -2,11 +2,12 @@
 # For the verbs that take a trained model.
 checkpoint: null
 
-# null: as the checkpoint has it.
+# The checkpoint has these, and typed values replace its own.
 model:
   size: null
   resize: null
   postprocessing:
     score_threshold: null
     nms_threshold: null
+    max_per_class: null
     max_per_image: null

@@ -11,16 +11,16 @@ checkpoint: null # Start from this trained model instead of from ImageNet weight
 
 trainer:
   _target_: detector.training.settings.TrainerSettings
-  batch_size: ${recipe.batch_size} # Over all GPUs and accumulated passes.
+  batch_size: ${recipe.batch_size} # Over all GPUs and micro-batches.
   steps: null # Or epochs. With neither, the run sees as many images as the recipe does.
   epochs: null
-  lr: null # The peak rate. null: the recipe's, scaled to the batch size.
-  accumulation: 1 # Split each batch into this many passes, to save memory.
+  lr: null # The peak learning rate. null: the recipe's, scaled to the batch size.
+  accumulation: 1 # Gradient accumulation: split each batch into this many micro-batches, to save memory.
   device: auto # cpu, cuda or cuda:N
   precision: auto # bf16, fp16 or fp32
   compile: auto # auto: if the run is long enough to win the time back.
   cuda_graphs: false # Replay each step as one CUDA graph; one GPU only.
-  sync_batchnorm: auto # auto: on several GPUs with under 16 images a pass each.
+  sync_batchnorm: auto # auto: on several GPUs whose micro-batches have under 16 images.
   deterministic: false # Bit-identical runs on a GPU, at some cost in speed.
   workers: null # Loader processes for each GPU. null: from the cores that the job has.
   log_every: 10 # steps
@@ -30,7 +30,8 @@ trainer:
   max_minutes: null # Save and stop this long after the command started.
   profile: false # Write trace.json, and say where the time goes.
 
-# What a recipe does not state.
+# What a recipe does not state. In a recipe's file, ${if:CLASS, a, b} is a if the data or the head is of that class, and
+# else b. With no b the key is left out.
 recipe:
   _target_: detector.training.recipe.Recipe
   batch_size: ??? # The batch size that lr and steps are stated for.
@@ -45,7 +46,7 @@ recipe:
   warmup_power: 1.0
   schedule: step # x0.1 at each milestone; or cosine, or linear.
   milestones: [] # In the recipe's epochs, or else its steps. They stretch with the run.
-  ema_decay: null # Score and give out a moving average of the weights.
+  ema_decay: null # Score and save an exponential moving average (EMA) of the weights.
   clip_norm: null
   rescale_activations: false # Start conv6, conv7 and SSD's extras with outputs of RMS 1.
 
@@ -58,5 +59,5 @@ loader:
   _target_: detector.data.batches.TrainingBatches
   use_difficult: false
   multi_scale: null
-  mosaic: null # The share of samples that are four pictures at half size.
-  mixup: null # The share that are two pictures laid over each other.
+  mosaic: null # The fraction of samples that are four images at half size.
+  mixup: null # The fraction that are two images laid over each other.

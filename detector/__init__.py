@@ -1,26 +1,58 @@
-"""Exact, fast and readable SSD300 and YOLOv2.
+"""Exact, fast and readable SSD300 and YOLOv2. docs/python.md shows these names in use.
 
-predictor = detector.load("runs/my-run/last.pt")
-found = predictor("street.jpg")
+run = detector.train("data=custom", "data.root=my-folder")
+found = detector.load(run.checkpoint)("street.jpg")
 print(found.boxes, found.scores, found.names)
 """
 
 from __future__ import annotations
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from detector.errors import DetectorError
 
 if TYPE_CHECKING:
+    from detector.cli.api import evaluate, train
+    from detector.cli.results import Result
     from detector.inference.predictor import Prediction, Predictor, load
+    from detector.models.backbones.base import Backbone
+    from detector.models.detector import Head
+    from detector.models.ssd.head import SSDOutput
+    from detector.models.ssd.loss import MultiBoxLoss
+    from detector.models.ssd.priors import PriorBox, decode, encode
+    from detector.models.yolov2.head import YoloOutput
+    from detector.models.yolov2.loss import YoloLoss
+    from detector.models.yolov2.target import build_target
+    from detector.structures import Loss, Targets
 
-__all__ = ["DetectorError", "Prediction", "Predictor", "load"]
+_MODULES = {
+    "cli.api": "train evaluate",
+    "cli.results": "Result",
+    "inference.predictor": "load Predictor Prediction",
+    "models.backbones.base": "Backbone",
+    "models.detector": "Head",
+    "models.ssd.head": "SSDOutput",
+    "models.ssd.loss": "MultiBoxLoss",
+    "models.ssd.priors": "PriorBox encode decode",
+    "models.yolov2.head": "YoloOutput",
+    "models.yolov2.loss": "YoloLoss",
+    "models.yolov2.target": "build_target",
+    "structures": "Loss Targets",
+}
+__all__ = [
+    "Backbone", "DetectorError", "Head", "Loss", "MultiBoxLoss", "Prediction", "Predictor", "PriorBox", "Result",
+    "SSDOutput", "Targets", "YoloLoss", "YoloOutput", "build_target", "decode", "encode", "evaluate", "load", "train",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
-    """These bring torch with them, which the command line must not wait for before it can answer."""
-    if name not in __all__:
-        raise AttributeError(f"module 'detector' has no attribute '{name}'")
-    from detector.inference import predictor
+    """Imports a name on first use. Most bring torch, which the command line must not wait for before it can answer."""
+    for module, names in _MODULES.items():
+        if name in names.split():
+            return getattr(importlib.import_module(f"detector.{module}"), name)
+    raise AttributeError(f"module 'detector' has no attribute '{name}'")
 
-    return getattr(predictor, name)
+
+def __dir__() -> list[str]:
+    return __all__

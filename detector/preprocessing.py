@@ -1,6 +1,7 @@
 """How a picture becomes a network's input. It belongs to the model, and is stored with it."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from detector.errors import require_choice, require_positive
 
 Color = tuple[float, float, float]
+Resize = Literal["stretch", "letterbox"]
 LETTERBOX_GREY = 128
 
 

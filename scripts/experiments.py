@@ -8,12 +8,13 @@ import argparse
 import gc
 import json
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from detector.cli import run
+import detector
 from detector.cli.failures import explained
 from detector.errors import DetectorError
 from detector.models.checkpoint import read_checkpoint
@@ -30,13 +31,12 @@ def main() -> None:
     folder = options.output or Path("runs") / options.plan.stem
     folder.mkdir(parents=True, exist_ok=True)
 
-    rows = []
+    rows, deadline = [], time.monotonic() + 60 * options.minutes
     for name, overrides in trials.items():
-        # The deadline counts from the start of the process, so one value is the budget of them all.
-        limits = f"trainer.max_minutes={options.minutes}", f"output_dir={folder / name}"
+        minutes_left = max((deadline - time.monotonic()) / 60, 1e-6)
+        limits = f"trainer.max_minutes={minutes_left}", f"output_dir={folder / name}"
         rows.append(
-            {"trial": name, "overrides": overrides}
-            | run_trial([*common, *overrides, *options.overrides, *limits], folder / name)
+            {"trial": name, "overrides": overrides} | run_trial([*common, *overrides, *options.overrides, *limits])
         )
         (folder / "results.json").write_text(json.dumps(rows, indent=1))
         (folder / "results.md").write_text(table(rows))
@@ -60,26 +60,19 @@ def read_plan(path: Path) -> tuple[list[str], dict[str, list[str]]]:
     raise DetectorError(f"In {path}, `common` and each trial must be a list of key=value.")
 
 
-def run_trial(overrides: list[str], folder: Path) -> dict[str, Any]:
-    sys.argv[1:] = overrides
+def run_trial(overrides: list[str]) -> dict[str, Any]:
     try:
-        run("train")
-    except SystemExit as stop:
-        if not isinstance(stop.code, str):
-            raise  # Ctrl-C, or a requeue.
-        print(stop.code, file=sys.stderr)
-        return {"state": "failed", "error": stop.code}
+        run = detector.train(*overrides)
+    except DetectorError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return {"state": "failed", "error": str(error)}
     finally:
         gc.collect()  # Frees the trial's GPU memory.
-    checkpoint = read_checkpoint(folder / "last.pt")
-    row = {
-        "steps": checkpoint["about"]["step"],
-        "seconds": round(checkpoint["training"]["history"]["training_seconds"]),
-    }
-    if not (folder / "metrics.json").exists():
+    last = read_checkpoint(run.folder / "last.pt")
+    row = {"steps": last["about"]["step"], "seconds": round(last["training"]["history"]["training_seconds"])}
+    if run.stopped_by:
         return row | {"state": "stopped"}
-    metrics = json.loads((folder / "metrics.json").read_text(encoding="utf-8"))
-    return row | {"state": "finished", **{name: round(metrics[name], 4) for name in ("voc07_map", "voc_map")}}
+    return row | {"state": "finished", **{name: round(run.metrics[name], 4) for name in ("voc07_map", "voc_map")}}
 
 
 def table(rows: list[dict[str, Any]]) -> str:

@@ -14,11 +14,11 @@ import torch
 from PIL import Image
 
 from detector.cli import run
-from detector.cli.models import fresh_model
-from detector.cli.overrides import training_config
+from detector.cli.settings.resolving import training_settings as settings_of
 from detector.data.batches import pad_targets
 from detector.data.indexing import build_index
 from detector.data.labels import LabelledImage, Split
+from detector.models.building import build_model
 from detector.structures import Detections
 
 REPOSITORY = Path(__file__).parents[1]
@@ -58,7 +58,7 @@ def plain_iou(a, b):
 def model_of(*overrides, classes=20):
     torch.manual_seed(0)
     names = [f"class{number}" for number in range(classes)] if isinstance(classes, int) else classes
-    return fresh_model(training_config(*overrides), names, pretrained=False)
+    return build_model(settings_of(*overrides), names)
 
 
 def index_of(images, classes):
@@ -118,10 +118,10 @@ def start(verb, *arguments, log, environment=None, prepare=None):
     return process
 
 
-def start_ranks(count, verb, *arguments, log):
+def start_ranks(count, verb, *arguments, log, prepare=None):
     port = free_port()
     return [
-        start(verb, *arguments, log=f"{log}{rank}", environment=rank_environment(rank, count, port))
+        start(verb, *arguments, log=f"{log}{rank}", environment=rank_environment(rank, count, port), prepare=prepare)
         for rank in range(count)
     ]
 

@@ -5,10 +5,9 @@ import sys
 import pytest
 import yaml
 
-from detector.cli.building import build
-from detector.cli.overrides import training_config
+from detector.runtime.parts import build
 from tests.data import exports
-from tests.helpers import REPOSITORY, write
+from tests.helpers import REPOSITORY, settings_of, write
 
 
 def test_the_runner_records_each_trial_and_a_failure_stops_no_other(quick, tmp_path):
@@ -27,9 +26,9 @@ def test_the_runner_records_each_trial_and_a_failure_stops_no_other(quick, tmp_p
 def test_every_planned_trial_has_sound_settings(path):
     plan = yaml.safe_load(path.read_text())
     for overrides in plan["trials"].values():
-        config = training_config(*plan["common"], *overrides)
-        settings = build(config.trainer)
-        assert build(config.recipe).fit(5011, settings.batch_size, settings.steps, settings.epochs).steps > 10
+        config = settings_of(*plan["common"], *overrides)
+        settings = build(config["trainer"])
+        assert build(config["recipe"]).fit(5011, settings.batch_size, settings.steps, settings.epochs).steps > 10
 
 
 def test_the_benchmark_ends_with_a_line_of_json(tmp_path):

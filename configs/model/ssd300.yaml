@@ -4,6 +4,7 @@ defaults:
   - _self_
   - optional tuned: ssd300-${data}
   - /recipe: paper
+  - optional /family: ssd # Whose published recipe `paper` is.
 
 model:
   size: 300
@@ -35,6 +36,7 @@ model:
     _target_: detector.models.ssd.loss.MultiBoxLoss
     iou_threshold: 0.5
     negatives_per_positive: 3.0
+    localization_weight: 1.0
     priors_per_box: null # A box lowers its own threshold until it has this many priors.
   postprocessing:
     _target_: detector.models.detector.Postprocessing

@@ -4,6 +4,7 @@ defaults:
   - _self_
   - optional tuned: yolov2-${data}
   - /recipe: paper
+  - optional /family: yolov2 # Whose published recipe `paper` is.
 
 model:
   size: 416 # Any multiple of 32.

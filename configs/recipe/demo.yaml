@@ -2,7 +2,6 @@
 # A small model from random weights, in about a minute.
 defaults:
   - /augment: demo
-  - demo: ${model}
 
 recipe:
   batch_size: 16
@@ -21,3 +20,7 @@ model:
   head:
     output_std: 0.001
     object_prior: 0.01
+    extras: ${if:SSDHead, [[32, 64, 3, 2, 1], [32, 64, 3, 2, 1], [32, 64, 3, 1, 0], [32, 64, 3, 1, 0]]}
+    anchors: ${if:YoloHead, [[0.9, 0.9], [1.4, 1.4], [2.1, 2.1]]}
+    channels: ${if:YoloHead, 96}
+    passthrough_channels: ${if:YoloHead, 16}

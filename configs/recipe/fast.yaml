@@ -1,11 +1,23 @@
 # @package _global_
-# For either detector, in a far shorter run than the paper's.
+# For any detector, in a far shorter run than the paper's. docs/results.md says what each part is worth.
 defaults:
   - /augment: ssd
-  - short/any
-  - optional short: ${model}
 
 recipe:
   batch_size: 32
+  lr: 1.0e-3
   epochs: 80
   warmup_steps: 300
+  optimizer: muon
+  weight_decay: 0.05
+  schedule: cosine
+  ema_decay: 0.999
+  clip_norm: 10.0
+  rescale_activations: true
+
+backbone: {frozen_stages: 2}
+
+model:
+  head: {output_std: 0.001, object_prior: 0.01}
+  loss:
+    priors_per_box: ${if:SSDHead, 16}

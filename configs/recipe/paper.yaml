@@ -1,5 +1,3 @@
-# @package _global_
-# Each detector's own, from paper/.
+# The published recipe of the model's family: paper-ssd.yaml or paper-yolov2.yaml.
 defaults:
-  - paper: ${model}
-  - optional paper_tuned: ${model}-${data}
+  - /recipe@_global_: paper-${family}

@@ -1,33 +1,34 @@
-"""The command line: the only package that imports Hydra.
+"""The command line. Each verb is a module with a `main` that takes a Command.
 
-A verb's module, and torch with it, is imported only once its settings are known to be sound, so that help and
-mistakes answer at once.
+A verb's module, and torch with it, is imported only once its keys are known to exist, so that help and most mistakes
+answer at once.
 """
 
 import gc
+import glob
 import importlib
 import os
 import sys
 import time
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
 
-import hydra
-from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException
-from hydra.types import RunMode
-from omegaconf import DictConfig
-
-from detector.cli.failures import explained
-from detector.cli.overrides import CONFIG_FOLDER, check_values, describe_settings, explain_mistake, protect_text
+from detector.cli.failures import explain, explained
+from detector.cli.results import Result, comparison
+from detector.cli.settings.command import Command
+from detector.cli.settings.hints import as_yaml, help_text
+from detector.cli.settings.resolving import preview, resolve
 from detector.errors import DetectorError, suggest
 from detector.runtime.memory import collector_paused
+from detector.runtime.ranks import current_process
 
 STARTED = time.monotonic()
 VERBS = {
     "train": "train a detector",
-    "eval": "score a checkpoint, or files of detections",
-    "predict": "find objects in pictures or a video",
+    "eval": "score checkpoints, or files of detections",
+    "predict": "find objects in images or a video",
     "check": "summarise a data set and list its problems",
     "anchors": "fit YOLOv2's anchors to a data set",
     "export": "write a checkpoint as ONNX or as Darknet files",
@@ -49,28 +50,68 @@ def main() -> None:
 
 
 def run(verb: str) -> None:
-    config_name = "train" if verb in ("check", "fetch") else verb  # So that they take a run's own command line.
-    sys.argv[1:] = protect_text(sys.argv[1:])
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # Lets errors through to be explained here.
+    """Runs a verb on the process's arguments."""
     with explained():
-        try:
-            if {"-h", "--help"} & {*sys.argv}:
-                print(describe_settings(config_name, sys.argv[1:]))  # Hydra's own takes twice as long.
-            else:
-                hydra.main(str(CONFIG_FOLDER), config_name, version_base="1.3")(_job(verb))()
-        except HydraException as error:
-            raise DetectorError(explain_mistake(error, config_name, sys.argv[1:])) from error
+        command = Command.parse(verb, sys.argv[1:])
+        folder = Path("runs", f"sweep-{os.environ.get('SLURM_JOB_ID') or time.strftime('%Y%m%d-%H%M%S')}")
+        if command.show:
+            settings = resolve(command)
+            print(help_text(command, settings) if command.show == "help" else as_yaml(settings))
+        elif command.is_sweep:
+            from detector.cli.settings.sweeps import sweep
+
+            _compare(sweep(command, _job_among_others, folder))
+        elif verb == "eval" and len(paths := _checkpoints(command)) > 1:
+            folder = Path(preview(command)["output_dir"] or folder)
+            jobs = [command.with_paths(checkpoint=path, output_dir=folder / str(n)) for n, path in enumerate(paths)]
+            _compare([_job_among_others(job) for job in jobs])
+        else:
+            _job(command.with_paths(checkpoint=paths[0]) if verb == "eval" and paths else command)
 
 
-def _job(verb: str) -> Callable[[DictConfig], None]:
-    def job(config: DictConfig) -> None:
-        # A lone job exits before Hydra can add to its message. In a sweep the other jobs go on.
-        with nullcontext() if HydraConfig.get().mode == RunMode.MULTIRUN else explained():
-            check_values(config)
-            with collector_paused():
-                importlib.import_module("detector.cli.output").log_to_console()
-                module = importlib.import_module(f"detector.cli.{verb}")
-                gc.freeze()  # torch's million objects are never garbage; searching them costs a second a command.
-            module.main(config)
+def _job(command: Command) -> Result | None:
+    module = _verb_module(command)
+    with importlib.import_module("detector.cli.output").log_to_console():
+        result = module.main(replace(command, started=STARTED))
+        if result and result.stopped_by:
+            module.leave(result.stopped_by)
+    return result
 
-    return job
+
+def _verb_module(command: Command) -> ModuleType:
+    settings = preview(command)
+    if not settings.get("checkpoint") and not Path(str(settings["output_dir"]), "last.pt").expanduser().exists():
+        resolve(command)  # Nothing stored can add keys, so a mistyped one need not wait for torch.
+    with collector_paused():
+        module = importlib.import_module(f"detector.cli.{command.verb}")
+        gc.freeze()  # torch's million objects are never garbage; searching them costs a second a command.
+    return module
+
+
+def _job_among_others(command: Command) -> Result | str | None:
+    """A failure becomes its message, so that the other jobs still run."""
+    try:
+        return _job(command)
+    except Exception as error:
+        if (message := explain(error)) is None or current_process().ranks > 1:
+            raise
+        print(f"Error: {message}", file=sys.stderr)
+        return f"{' '.join(command.overrides)}\n  {message}"
+
+
+def _compare(outcomes: Sequence[Result | str | None]) -> None:
+    if (results := [outcome for outcome in outcomes if isinstance(outcome, Result)]) and current_process().is_main:
+        print(comparison(results))
+    if failures := [outcome for outcome in outcomes if isinstance(outcome, str)]:
+        raise DetectorError("\n".join([f"{len(failures)} of {len(outcomes)} jobs failed:", *failures]))
+
+
+def _checkpoints(command: Command) -> list[str]:
+    """The files that `checkpoint=` names: one, a list, or a glob."""
+    text = preview(command)["checkpoint"]
+    if isinstance(text, list):
+        return [*map(str, text)]
+    if text is None or Path(str(text)).expanduser().exists():
+        return []
+    patterns = [pattern.strip() for pattern in str(text).removeprefix("[").removesuffix("]").split(",")]
+    return [path for p in patterns for path in sorted(glob.glob(str(Path(p).expanduser()))) or [p]]  # noqa: PTH207

@@ -3,29 +3,31 @@
 import json
 import logging
 
-from omegaconf import DictConfig
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from detector.cli.building import build
-from detector.cli.models import fresh_model
-from detector.cli.output import create, output_folder
+from detector.cli import train
+from detector.cli.output import OutputFolder
+from detector.cli.settings.command import Command
 from detector.data.audit import Audit
 from detector.data.labels import list_problems
 from detector.errors import DetectorError
 from detector.evaluation.report.data_plots import draw_audit
+from detector.models.building import build_model
 from detector.runtime.console import render
+from detector.runtime.parts import build
 
 log = logging.getLogger(__name__)
 
 
-def main(config: DictConfig) -> None:
-    folder = output_folder(config, "check")
-    model = fresh_model(config, ["object"], pretrained=False)
-    audit = Audit(build(config.data), model.preprocessing, model.head.box_shapes().numpy())
+def main(command: Command) -> None:
+    settings = train.new_run_settings(command)
+    output = OutputFolder(command, settings, ["check.json", "class_counts.png", "box_sizes.png", "samples.jpg"])
+    model, folder = build_model(settings, ["object"]), output.path
+    audit = Audit(build(settings["data"]), model.preprocessing, model.head.box_shapes().numpy())
     summary = audit.summary()
-    (create(folder) / "check.json").write_text(json.dumps(summary, indent=1))
+    (output.create() / "check.json").write_text(json.dumps(summary, indent=1))
     draw_audit(audit, folder)
 
     columns = summary["splits"] | {"all": summary}

@@ -4,24 +4,22 @@ import logging
 import re
 from pathlib import Path
 
-from hydra import compose
-from omegaconf import DictConfig
-
-from detector.cli.building import plain
-from detector.cli.models import assemble
-from detector.cli.output import create, output_folder
+from detector.cli.output import OutputFolder
+from detector.cli.settings.command import Command
+from detector.cli.settings.resolving import resolve, select, training_settings
 from detector.data.labels import LabelError, as_list, read_text
 from detector.data.published import COCO_CLASSES, VOC_CLASSES
 from detector.data.readers.yolo_text import read_class_names
 from detector.errors import DetectorError
-from detector.models.backbones.darknet import Darknet19
 from detector.models.backbones.vgg import VGG16
+from detector.models.building import build_model
 from detector.models.checkpoint import make_checkpoint, write_checkpoint
 from detector.models.detector import Detector
 from detector.models.ssd import published
 from detector.models.ssd.head import SSDHead
 from detector.models.weights.darknet import count_darknet_floats, load_darknet_weights
 from detector.models.weights.files import read_state_dict
+from detector.runtime.parts import Settings
 
 log = logging.getLogger(__name__)
 
@@ -29,29 +27,29 @@ PUBLISHED_CLASSES = {"voc": VOC_CLASSES, "coco": COCO_CLASSES}
 YOLO_FLOATS = {50_676_061: len(VOC_CLASSES), 50_983_561: len(COCO_CLASSES)}
 
 
-def main(config: DictConfig) -> None:
-    if config.weights is None:
+def main(command: Command) -> None:
+    settings = resolve(command)
+    if settings["weights"] is None:
         raise DetectorError("Name Darknet's .weights or ssd.pytorch's .pth with weights=FILE.")
-    path = Path(str(config.weights)).expanduser()
+    path = Path(str(settings["weights"])).expanduser()
     from_torch = path.suffix.lower() in (".pth", ".pt", ".safetensors")
-    model = _from_ssd_pytorch(config, path) if from_torch else _from_darknet(config, path)
-    about = {"model": "ssd300", "backbone": "vgg16"} if from_torch else {"model": "yolov2", "backbone": "darknet19"}
-    destination = create(output_folder(config, "convert")) / "model.pt"
+    model = _from_ssd_pytorch(settings, path) if from_torch else _from_darknet(settings, path)
+    destination = OutputFolder(command, settings, ["model.pt"]).create() / "model.pt"
     if destination.exists():
         raise DetectorError(f"{destination} is there already. Choose another output_dir.")
-    write_checkpoint(make_checkpoint(model, data=_published_data(model.classes), **about), destination)
-    log.info("Wrote %s: model=%s with %d classes", destination, about["model"], len(model.classes))
+    write_checkpoint(make_checkpoint(model), destination)
+    log.info("Wrote %s: model=%s with %d classes", destination, model.settings["choices"]["model"], len(model.classes))
 
 
-def _from_ssd_pytorch(config: DictConfig, path: Path) -> Detector:
+def _from_ssd_pytorch(settings: Settings, path: Path) -> Detector:
     state = read_state_dict(path)
     count = published.count_classes(state, path)
-    classes = _classes(config, count, f"{path} has {count} classes")
+    classes = _classes(settings, count, f"{path} has {count} classes")
     if len(classes) != count:
         raise DetectorError(f"{path} has {count} classes, but {len(classes)} are named. The background needs no name.")
     try:
         published.load_backbone(backbone := VGG16(), state)
-        model = assemble(_paper_config("ssd300", classes), backbone, classes)
+        model = build_model(_paper_settings("ssd300", classes), classes, backbone=backbone)
         assert isinstance(model.head, SSDHead)
         published.load_head(model.head, state)
     except (KeyError, RuntimeError) as error:
@@ -59,28 +57,28 @@ def _from_ssd_pytorch(config: DictConfig, path: Path) -> Detector:
     return model
 
 
-def _from_darknet(config: DictConfig, path: Path) -> Detector:
+def _from_darknet(settings: Settings, path: Path) -> Detector:
     floats = count_darknet_floats(path)
     doubt = f"{path} holds {floats:,} numbers, unlike YOLOv2 for VOC or COCO: it is cut short, or has other classes"
-    classes = _classes(config, YOLO_FLOATS.get(floats), doubt)
-    settings = _paper_config("yolov2", classes)
-    if config.cfg is not None:
-        settings.model.size, settings.model.head.anchors = _read_cfg(Path(str(config.cfg)).expanduser())
+    classes = _classes(settings, YOLO_FLOATS.get(floats), doubt)
+    paper = _paper_settings("yolov2", classes)
+    if settings["cfg"] is not None:
+        paper["model"]["size"], paper["model"]["head"]["anchors"] = _read_cfg(Path(str(settings["cfg"])).expanduser())
     elif not _published_data(classes):
         raise DetectorError("A .weights file does not hold its anchors. Name the model's .cfg with cfg=FILE.")
-    model = assemble(settings, Darknet19(), classes)
+    model = build_model(paper, classes)
     load_darknet_weights(model, path)
     return model
 
 
-def _classes(config: DictConfig, count: int | None, doubt: str) -> list[str]:
-    if config.classes is not None:
-        return as_list(plain(config.classes))
-    if config.names is not None:
+def _classes(settings: Settings, count: int | None, doubt: str) -> list[str]:
+    if settings["classes"] is not None:
+        return as_list(settings["classes"])
+    if settings["names"] is not None:
         try:
-            return read_class_names(Path(str(config.names)).expanduser())
+            return read_class_names(Path(str(settings["names"])).expanduser())
         except LabelError as error:
-            raise DetectorError(f"{config.names}: {error}.") from None
+            raise DetectorError(f"{settings['names']}: {error}.") from None
     for classes in PUBLISHED_CLASSES.values():
         if len(classes) == count:
             return list(classes)
@@ -91,8 +89,10 @@ def _published_data(classes: list[str]) -> str | None:
     return next((name for name, known in PUBLISHED_CLASSES.items() if list(known) == classes), None)
 
 
-def _paper_config(model: str, classes: list[str]) -> DictConfig:
-    return compose("train", [f"model={model}", "recipe=paper", f"data={_published_data(classes) or 'voc'}"])
+def _paper_settings(model: str, classes: list[str]) -> Settings:
+    data = _published_data(classes)
+    settings = training_settings(f"model={model}", f"data={data or 'voc'}")
+    return select(settings, "backbone", "model") | {"choices": settings["choices"] | {"data": data}}
 
 
 def _read_cfg(path: Path) -> tuple[int, list[list[float]]]:

@@ -4,94 +4,76 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
-
-from detector.cli.building import build
-from detector.cli.output import create, output_folder
-from detector.cli.overrides import choice, escaped, options, recompose, typed_overrides
+from detector.cli.output import OutputFolder
+from detector.cli.results import Result
+from detector.cli.settings.command import Command
+from detector.cli.settings.resolving import preview, resolve
 from detector.data.index import DatasetIndex
 from detector.errors import DetectorError
 from detector.evaluation.coco import read_coco_results
 from detector.evaluation.devkit import read_devkit
-from detector.evaluation.outputs import write_evaluation
-from detector.runtime.ranks import current_process, process_group
+from detector.evaluation.metrics import Metrics
+from detector.evaluation.outputs import EVALUATION_FILES, METRICS_FILE, REPORT_FILE, write_evaluation, write_metrics
+from detector.runtime.checking import check
+from detector.runtime.parts import Settings, build
+from detector.runtime.ranks import current_process, gather, process_group
 from detector.structures import Detections
 
 log = logging.getLogger(__name__)
 
 
-def main(config: DictConfig) -> None:
-    if (config.checkpoint is None) == (config.detections is None):
+def main(command: Command) -> Result:
+    first_look = preview(command)
+    if (first_look["checkpoint"] is None) == (first_look["detections"] is None):
         raise DetectorError("Give one of checkpoint=FILE and detections=FOLDER_OR_JSON.")
-    if config.checkpoint is None:
-        _score_files(config)
-    else:
-        _score_checkpoint(config)
+    return _score_files(command) if first_look["checkpoint"] is None else _score_checkpoint(command)
 
 
-def _score_files(config: DictConfig) -> None:
-    path = Path(str(config.detections)).expanduser()
+def _score_files(command: Command) -> Result:
+    settings = resolve(command)
+    check({key: settings[key] for key in ("data", "evaluation")})
+    path = Path(str(settings["detections"])).expanduser()
     if not path.is_dir() and not (path.is_file() and path.suffix.lower() == ".json"):
         raise DetectorError(f"detections must be a folder of devkit results or a COCO .json file, unlike {path}.")
-    folder = _folder(config)
-    (index,) = build(config.data).load("eval", pictures=False)
-    _finish(config, folder, index, read_devkit(path, index) if path.is_dir() else read_coco_results(path, index))
+    output = OutputFolder(command, settings, [METRICS_FILE, REPORT_FILE])
+    (index,) = build(settings["data"]).load("eval", pictures=False)
+    detections = read_devkit(path, index) if path.is_dir() else read_coco_results(path, index)
+    return Result(_finish(settings, output, index, detections), None, output.path, settings)
 
 
-def _score_checkpoint(config: DictConfig) -> None:
+def _score_checkpoint(command: Command) -> Result:
     # Here, so that scoring files does not wait for torch.
-    from detector.cli.models import named_checkpoint, stored_model
-    from detector.evaluation.runner import detect_split
+    from detector.cli import stored
+    from detector.evaluation.leaks import count_trained_on
+    from detector.evaluation.runner import EvaluationKeys, detect_split
+    from detector.models.checkpoint import restore_model
     from detector.runtime.devices import choose_device
 
-    checkpoint, path = named_checkpoint(config)
-    config = _with_stored_data(config, checkpoint["about"])
-    device = choose_device(config.trainer.device)
+    checkpoint = stored.named_checkpoint(command)
+    settings = stored.for_evaluation(command, checkpoint["settings"])
+    check(settings, EvaluationKeys)
+    trainer, device = settings["trainer"], choose_device(settings["trainer"]["device"])
     with process_group(device):
-        folder = _folder(config)
-        model = stored_model(config, checkpoint, path).place(device)
-        (index,) = build(config.data).load("eval")
-        index = index.with_classes(model.classes)
-        detections = detect_split(model, index, build(config.evaluation).batch_size, config.trainer.workers)
-    if current_process().is_main:
-        _finish(config, folder, index, detections)
+        output = OutputFolder(command, settings, EVALUATION_FILES)
+        model = restore_model(checkpoint, settings).place(device)
+        index = build(settings["data"]).load("eval")[0].with_classes(model.classes)
+        batch_size = settings["evaluation"]["batch_size"]
+        detections = detect_split(model, index, batch_size, trainer["workers"], trainer["precision"])
+        metrics = {}
+        if current_process().is_main:
+            metrics = _finish(settings, output, index, detections, **count_trained_on(index, checkpoint))
+        metrics = gather(metrics)[0]
+    # With how the model was trained, which is what differs between the checkpoints that people compare.
+    trained = {key: value for key, value in checkpoint["settings"].items() if key in ("seed", "recipe", "augment")}
+    choices = checkpoint["settings"]["choices"] | {"data": settings["choices"]["data"]}
+    described = settings | trained | {"choices": choices, "trainer": checkpoint["settings"].get("trainer", {})}
+    return Result(metrics, checkpoint["path"], output.path, described | {"step": checkpoint["about"].get("step")})
 
 
-def _with_stored_data(config: DictConfig, about: dict[str, Any]) -> DictConfig:
-    """Unless other data is named, a model is scored on the data that it was scored on in training."""
-    typed = typed_overrides()
-    if about.get("data") not in options("data") or ("data" in typed and choice("data") != about["data"]):
-        return config
-    config, stored = recompose([f"data={about['data']}"]), dict(about.get("data_settings", {}))
-    root = Path(str(stored.pop("root", config.data.root)))
-    if "data.root" in typed and Path(config.data.root).expanduser().resolve() != root.resolve():
-        return config  # Another folder, which need not have the same splits.
-    if root.exists():
-        stored["root"] = str(root)
-    for key, value in stored.items():
-        if key in config.data and key not in ("_target_", "mirror") and f"data.{key}" not in typed:
-            OmegaConf.update(config, f"data.{key}", _as_text(value), merge=False)
-    return config
-
-
-def _as_text(value: Any) -> Any:
-    """A checkpoint's value as plain data: a dictionary could name code to run, and `${...}` would be expanded."""
-    if isinstance(value, list):
-        return [escaped(str(entry)) for entry in value]
-    return value if value is None or isinstance(value, int | float) else escaped(str(value))
-
-
-def _folder(config: DictConfig) -> Path:
-    folder = output_folder(config, "eval")
-    if (folder / "last.pt").exists():
-        raise DetectorError(
-            f"{folder} holds a training run, whose results would be overwritten. Try output_dir={folder / 'eval'}."
-        )
-    return folder
-
-
-def _finish(config: DictConfig, folder: Path, index: DatasetIndex, detections: Detections) -> None:
-    settings = build(config.evaluation)
-    metrics = settings.score(index, detections)
-    write_evaluation(create(folder), index, detections, metrics, settings, from_model=config.checkpoint is not None)
-    log.info("The results are in %s", folder)
+def _finish(settings: Settings, output: OutputFolder, index: DatasetIndex, found: Detections, **more: Any) -> Metrics:
+    evaluation = build(settings["evaluation"])
+    metrics = evaluation.score(index, found) | more
+    write_evaluation(output.create(), index, found, metrics, evaluation, from_model=settings["checkpoint"] is not None)
+    write_metrics(output.path, metrics)
+    log.info("Open %s", output.path / (REPORT_FILE if evaluation.report else METRICS_FILE))
+    return metrics

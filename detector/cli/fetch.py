@@ -2,16 +2,17 @@
 
 import logging
 
-from omegaconf import DictConfig
-
-from detector.cli.building import build
-from detector.cli.models import fresh_model
+from detector.cli.settings.command import Command
+from detector.cli.train import new_run_settings
+from detector.models.building import build_model
+from detector.runtime.parts import build
 
 log = logging.getLogger(__name__)
 
 
-def main(config: DictConfig) -> None:
-    classes = build(config.data).load("train", "eval")[0].classes
-    if config.checkpoint is None:
-        fresh_model(config, classes)
+def main(command: Command) -> None:
+    settings = new_run_settings(command)
+    classes = build(settings["data"]).load("train", "val", "eval")[0].classes
+    if settings["checkpoint"] is None:
+        build_model(settings, classes, pretrained=True)
     log.info("The data and weights are in place. `train` with these settings needs no network.")

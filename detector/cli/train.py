@@ -1,167 +1,193 @@
-"""`train`: start a run, or go on with the one in output_dir."""
+"""`train`: start a run, or resume the one in output_dir."""
 
+import json
 import logging
 import os
 import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import torch
-from omegaconf import DictConfig, OmegaConf
 
-from detector.cli import STARTED
-from detector.cli.building import build, plain
-from detector.cli.models import fine_tuned_model, fresh_model, named_checkpoint, own_backbone
-from detector.cli.output import create, log_to_file, output_folder
-from detector.cli.overrides import choice, options, recompose, typed_overrides
-from detector.cli.resuming import run_identity, with_recipe_of_stored_run
+from detector.cli import stored
+from detector.cli.output import RUN_FILES, OutputFolder, log_to_file, output_path
+from detector.cli.results import Result
+from detector.cli.settings.command import Command
+from detector.cli.settings.hints import as_yaml
+from detector.cli.settings.resolving import preview, resolve
 from detector.data.batches import TrainingBatches
 from detector.data.index import DatasetIndex
-from detector.errors import DetectorError
+from detector.evaluation.outputs import METRICS_FILE
+from detector.models.building import Architecture, build_model
 from detector.models.checkpoint import Checkpoint, restore_model
 from detector.models.detector import Detector
+from detector.models.weights.transfer import transfer_weights
+from detector.preprocessing import Resize
+from detector.ranges import NonNegativeInt
+from detector.runtime.checking import check
 from detector.runtime.devices import choose_device
+from detector.runtime.parts import Settings, build
 from detector.runtime.ranks import current_process, gather, process_group
-from detector.training.learner import Learner
-from detector.training.run_folder import LAST, exclusive, stored_run
+from detector.training.run_folder import LAST, RunFolder, exclusive, is_finished, refuse_changes, resumable_run
+from detector.training.scoring import Scoring
 from detector.training.stopping import CTRL_C, StopRequests, requeue
-from detector.training.trainer import Trainer, is_finished
+from detector.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 
-def main(config: DictConfig) -> None:
-    process = current_process()
-    with process_group(choose_device(config.trainer.device)):
-        reason = _train(config)
-        gather(None)  # No rank leaves, and so ends the job, while the main one is still writing.
+class AugmentKeys(TypedDict):
+    resize: Resize
+
+
+class Keys(Architecture):
+    seed: NonNegativeInt
+    checkpoint: str | None
+    augment: AugmentKeys
+
+
+def main(command: Command) -> Result:
+    first_look = preview(command)
+    check(first_look["trainer"], prefix="trainer.")
+    with process_group(choose_device(first_look["trainer"]["device"])), ExitStack() as stack:
+        result = _train(command, first_look, stack)
+        return gather(result)[0]  # No rank leaves, and so ends the job, while the main one is still writing.
+
+
+def _train(command: Command, first_look: Settings, stack: ExitStack) -> Result:
+    is_main, start_log_file = current_process().is_main, stack.enter_context(log_to_file())
+
+    # 1. The settings: the stored run's, or else the defaults and a checkpoint's architecture; then the typed ones.
+    path = output_path(command, first_look, "finetune" if first_look["checkpoint"] else first_look["choices"]["model"])
+    last, source = resumable_run(path), None
+    if last:
+        settings = stored.for_resuming(command, last["settings"])
+    elif first_look["checkpoint"]:
+        source = stored.named_checkpoint(command)
+        settings = stored.for_fine_tuning(command, source["settings"])
+    else:
+        settings = resolve(command)
+    check(settings, Keys)
+    if last:
+        refuse_changes(path, stored.changes(last["settings"], settings))
+    _make_absolute(settings)
+    output = OutputFolder(command, settings, RUN_FILES, path)
+    options, recipe, evaluation, data = (build(settings[key]) for key in ("trainer", "recipe", "evaluation", "data"))
+
+    # 2. The data, and with it the schedule.
+    if is_main:
+        data.fetch(["train", "eval"])
+    gather(None)
+    train_split, val_split, test_split = data.load("train", "val", "eval")
+    schedule = recipe.fit(len(train_split), options.batch_size, options.steps, options.epochs, options.lr)
+    fingerprints = {"training": train_split.fingerprint(), "scoring": test_split.fingerprint()}
+    if val_split is not None and val_split is not test_split:
+        fingerprints["validation"] = val_split.fingerprint()
+    if last:
+        refuse_changes(path, _changed_data(last["training"]["data"], fingerprints))
+        if is_finished(last, path, schedule.steps):
+            log.info("The run in %s is finished. Raise trainer.steps to go on, or choose another output_dir.", path)
+            return _result(path, settings, None)
+    epochs = schedule.steps * options.batch_size / len(train_split)
+    log.info("%d steps of %d images (%.1f epochs); %s", schedule.steps, options.batch_size, epochs, schedule)
+
+    # 3. The model and its trainer.
+    model = _starting_model(command, settings, train_split.classes, last, source)
+    batches = training_batches(settings, train_split, schedule.steps)
+    trainer = Trainer(model, build(settings["model"]["loss"]), batches, recipe, schedule, options)
+    if last:
+        trainer.resume(last)
+    elif recipe.rescale_activations and not source:
+        trainer.rescale_activations()
+
+    # 4. Only now is anything written.
+    if is_main:
+        stack.enter_context(exclusive(output.create(), last["written_at"] if last else None))
+        start_log_file(path / "train.log")
+        (path / "config.yaml").write_text(as_yaml(settings | {"output_dir": str(path)}), encoding="utf-8")
+    gather(None)
+    folder = RunFolder(path, fingerprints, train_split, earlier=last or source)
+    del last, source  # Hundreds of megabytes that would stay for the whole run.
+    deadline = command.started + 60 * options.max_minutes if options.max_minutes else None
+    with StopRequests(deadline) as stop:
+        reason = trainer.fit(folder, Scoring(val_split, test_split, evaluation, options), stop)
+    if reason:
+        log.info("Stopped by %s at step %d. To resume, give output_dir=%s", reason, trainer.step, path)
+    else:
+        report = path / ("report.html" if evaluation.report else METRICS_FILE)
+        log.info("Done in %.0f s. The model is %s. Open %s", time.monotonic() - command.started, path / LAST, report)
+    return _result(path, settings, reason)
+
+
+def new_run_settings(command: Command, keys: type = Keys) -> Settings:
+    """The checked settings that `train` would start a run with, for the verbs that prepare one."""
+    source = stored.named_checkpoint(command) if preview(command)["checkpoint"] else None
+    settings = stored.for_fine_tuning(command, source["settings"]) if source else resolve(command)
+    check(settings, keys)
+    return settings
+
+
+def leave(reason: str) -> None:
+    """Ends the process of a run that stopped short."""
     if reason == CTRL_C:
         sys.exit(130)
-    if reason and "SLURM_JOB_ID" in os.environ:
-        if process.is_main:
+    if "SLURM_JOB_ID" in os.environ:
+        if current_process().is_main:
             requeue()
         sys.exit()  # Were this to return, submitit would take the job for finished.
 
 
-def _train(config: DictConfig) -> str | None:
-    choices = {group: choice(group) for group in ("model", "backbone", "data")}
-    start = None
-    if config.checkpoint is not None:
-        start = named_checkpoint(config)
-        choices |= {"model": _model_choice(*start), "backbone": start[0]["about"].get("backbone")}
-        config = recompose([f"model={choices['model']}"])
-    folder, process = output_folder(config, str(choices["model"])), current_process()
-    config = with_recipe_of_stored_run(config, folder, str(choices["model"]))
-    settings, recipe, evaluation = (build(config[key]) for key in ("trainer", "recipe", "evaluation"))
-
-    source = build(config.data)
-    if process.is_main:
-        source.fetch(["train", "eval"])
-    gather(None)
-    train_split, scored_split = source.load("train", "eval")
-    schedule = recipe.fit(len(train_split), settings.batch_size, settings.steps, settings.epochs, settings.lr)
-    identity = run_identity(config, train_split, scored_split)
-
-    with ExitStack() as stack:
-        if process.is_main:
-            stack.enter_context(exclusive(create(folder)))
-        gather(None)
-        stored = stored_run(folder, identity)
-        if stored and is_finished(stored, schedule.steps):
-            log.info(
-                "The run in %s is finished. Raise trainer.steps to go on, or choose another output_dir.",
-                folder,
-            )
-            return None
-        if process.is_main:
-            stack.enter_context(log_to_file(folder / "train.log"))
-        log.info(
-            "%d steps of %d images (%.1f epochs); %s",
-            schedule.steps, settings.batch_size, schedule.steps * settings.batch_size / len(train_split), schedule,
-        )  # fmt: skip
-        if settings.batch_size != recipe.batch_size or settings.steps or settings.epochs:
-            log.info(
-                "That follows the batch size and length; the recipe is stated for batches of %d.",
-                recipe.batch_size,
-            )
-
-        model = _starting_model(config, train_split.classes, (stored, folder / LAST) if stored else None, start)
-        batches = training_batches(config, train_split, model.preprocessing.size, schedule.steps)
-        learner = Learner(model, build(config.model.loss), batches, recipe, schedule, settings)
-        about = choices | {"strides": plain(config.model.strides), "data_settings": _data_settings(config)}
-        trainer = Trainer(learner, scored_split, folder, settings, evaluation, identity, about)
-        if stored:
-            trainer.resume(stored)
-        elif recipe.rescale_activations and not start:
-            learner.rescale()
-        del stored, start  # Hundreds of megabytes that would stay for the whole run.
-        if process.is_main:
-            OmegaConf.save(config, folder / "config.yaml", resolve=True)
-
-        deadline = STARTED + 60 * settings.max_minutes if settings.max_minutes else None
-        reason = trainer.run(stack.enter_context(StopRequests(deadline)))
-        if reason:
-            log.info(
-                "Stopped by %s at step %d. The same command with output_dir=%s goes on.",
-                reason,
-                learner.step,
-                folder,
-            )
-        else:
-            log.info("Done in %.0f s. The results are in %s", time.monotonic() - STARTED, folder)
-        return reason
-
-
-def training_batches(config: DictConfig, index: DatasetIndex, size: int, steps: int) -> TrainingBatches:
+def training_batches(settings: Settings, index: DatasetIndex, steps: int) -> TrainingBatches:
     process = current_process()
     return build(
-        config.loader,
+        settings["loader"],
         index=index,
-        augmentation=build(config.augment, without=["resize"]),
-        size=size,
-        batch_size=config.trainer.batch_size,
+        augmentation=build(settings["augment"], without=["resize"]),
+        size=settings["model"]["size"],
+        batch_size=settings["trainer"]["batch_size"],
         steps=steps,
-        seed=config.seed,
-        passes=config.trainer.accumulation,
+        seed=settings["seed"],
+        accumulation=settings["trainer"]["accumulation"],
         rank=process.rank,
         ranks=process.ranks,
     )
 
 
 def _starting_model(
-    config: DictConfig,
-    classes: list[str],
-    stored: tuple[Checkpoint, Path] | None,
-    start: tuple[Checkpoint, Path] | None,
+    command: Command, settings: Settings, classes: list[str], last: Checkpoint | None, source: Checkpoint | None
 ) -> Detector:
-    torch.manual_seed(config.seed)
-    if stored:
-        model = restore_model(*stored, own_backbone(config, stored[0]))
+    torch.manual_seed(settings["seed"])
+    if last:
+        model = restore_model(last, settings)
+    elif source:
+        # The source is restored as it was stored, whatever was typed to change the new model.
+        as_stored = stored.for_inference(command.with_own_parts_only("predict"), source["settings"])
+        trained = restore_model(source, as_stored)
+        model = build_model(settings, classes, normalization=source["model"])
+        log.info("Starting from %s", settings["checkpoint"])
+        transfer_weights(trained, model)
     else:
-        model = fine_tuned_model(config, *start, classes) if start else fresh_model(config, classes)
-    if start or config.backbone.get("weights") is not None:  # Random layers are never frozen.
-        model.backbone.freeze(config.backbone.get("frozen_stages", 0), config.backbone.get("frozen_norms", False))
+        model = build_model(settings, classes, pretrained=True)
+    backbone = settings["backbone"]
+    if settings["checkpoint"] or backbone["weights"] is not None:  # Random layers are never frozen.
+        model.backbone.freeze(backbone["frozen_stages"], backbone["frozen_norms"])
     return model
 
 
-def _model_choice(checkpoint: Checkpoint, path: Path) -> str:
-    """The one that made the checkpoint: it brings the loss and the recipes."""
-    stored, typed = (
-        checkpoint["about"].get("model"),
-        choice("model") if "model" in typed_overrides() else None,
-    )
-    if stored not in options("model"):
-        if typed is None:
-            raise DetectorError(f"{path} was made by a model config that is not here. Name its like with model=.")
-        return typed
-    if typed not in (None, stored):
-        raise DetectorError(f"{path} holds model={stored}, not {typed}. Leave model= out to keep it.")
-    return stored
+def _make_absolute(settings: Settings) -> None:
+    """So that the stored settings find these from any folder."""
+    for node, key in ((settings, "checkpoint"), (settings["data"], "root")):
+        if node.get(key):
+            node[key] = str(Path(node[key]).expanduser().absolute())
 
 
-def _data_settings(config: DictConfig) -> dict[str, Any]:
-    """What lets eval find the same data again."""
-    settings = {key: value for key, value in plain(config.data).items() if key not in ("_target_", "mirror")}
-    return settings | {"root": str(Path(settings["root"]).expanduser().absolute())}
+def _changed_data(old: dict[str, str], new: dict[str, str]) -> dict[str, tuple[object, object]]:
+    return {f"data ({use})": (old.get(use), new.get(use)) for use in old | new if old.get(use) != new.get(use)}
+
+
+def _result(path: Path, settings: Settings, stopped_by: str | None) -> Result:
+    is_scored = not stopped_by and current_process().is_main
+    metrics = json.loads((path / METRICS_FILE).read_bytes()) if is_scored else {}
+    return Result(metrics, path / LAST, path, settings, stopped_by)

@@ -1,5 +1,6 @@
 """Training batches, as a function of the step."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -13,14 +14,23 @@ from detector.data.augment.mixing import Mixing
 from detector.data.index import DatasetIndex
 from detector.data.sampler import MultiScale, Stream, generator, image_at
 from detector.errors import DetectorError
+from detector.images import ImageError
+from detector.ranges import Fraction
 from detector.structures import Batch, Targets
 
+log = logging.getLogger(__name__)
+
+MAX_STAND_INS = 20
 MIN_BUCKET, MAX_BUCKET_STEP = 8, 64
+
+
+class UnreadableData(DetectorError):
+    """The images have gone out of reach in the middle of a run. The trainer saves before it passes this on."""
 
 
 @dataclass
 class TrainingBatches(Dataset[list[Batch]]):
-    """Item `step` is this rank's share of that step's batch, as one part for each accumulated pass."""
+    """Item `step` is this rank's share of that step's batch, split into `accumulation` micro-batches."""
 
     index: DatasetIndex
     augmentation: Augmentation
@@ -28,21 +38,22 @@ class TrainingBatches(Dataset[list[Batch]]):
     batch_size: int
     steps: int
     seed: int = 0
-    passes: int = 1
+    accumulation: int = 1
     multi_scale: MultiScale | None = None
-    mosaic: float | None = None
-    mixup: float | None = None
+    mosaic: Fraction | None = None
+    mixup: Fraction | None = None
     use_difficult: bool = False
     rank: int = 0
     ranks: int = 1
 
     def __post_init__(self) -> None:
-        if self.batch_size < self.passes * self.ranks:
+        if self.batch_size < self.accumulation * self.ranks:
             raise DetectorError(
                 f"trainer.batch_size={self.batch_size} cannot be shared among {self.ranks} processes with "
-                f"trainer.accumulation={self.passes}: each pass needs at least one image."
+                f"trainer.accumulation={self.accumulation}: each micro-batch needs at least one image."
             )
         self.mixing = Mixing(self.mosaic or 0, self.mixup or 0) if self.mosaic or self.mixup else None
+        self._unreadable: set[int] = set()
         self.trainable = self.index.trainable(self.use_difficult)
         if not self.trainable.any():
             raise DetectorError(f"{self.index.name} has no boxes to learn from.")
@@ -52,12 +63,12 @@ class TrainingBatches(Dataset[list[Batch]]):
 
     def __getitem__(self, step: int) -> list[Batch]:
         size = self.multi_scale.size_at(step, self.steps, self.seed) if self.multi_scale else self.size
-        return self.parts(step, size)
+        return self.micro_batches(step, size)
 
-    def parts(self, step: int, size: int) -> list[Batch]:
+    def micro_batches(self, step: int, size: int) -> list[Batch]:
         positions = np.arange(self.batch_size) + step * self.batch_size
         share = np.array_split(positions, self.ranks)[self.rank]
-        return [self.batch(part.tolist(), size) for part in np.array_split(share, self.passes)]
+        return [self.batch(part.tolist(), size) for part in np.array_split(share, self.accumulation)]
 
     def sizes(self) -> list[int]:
         return self.multi_scale.sizes() if self.multi_scale else [self.size]
@@ -77,18 +88,21 @@ class TrainingBatches(Dataset[list[Batch]]):
         progress = position / (self.steps * self.batch_size)
         return self.mixing(lambda part: self._paint(next(images), rng, part), out, progress, choices)
 
-    def _paint(self, image: int, rng: np.random.Generator, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _paint(self, first: int, rng: np.random.Generator, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One bad file must not cost a run, so the next image stands in for it. Many in a row mean a lost disk."""
         index = self.index
-        rows = index.starts[image] + np.flatnonzero(self.trainable[index.rows(image)])
-        boxes, kept = self.augmentation(
-            index.paths[image],
-            index.orientations[image],
-            index.image_sizes[image],
-            index.boxes[rows],
-            rng,
-            out,
-        )
-        return boxes, index.labels[rows[kept]]
+        for image in np.arange(first, first + MAX_STAND_INS) % len(index):
+            rows = index.starts[image] + np.flatnonzero(self.trainable[index.rows(image)])
+            file = index.paths[image], index.orientations[image], index.image_sizes[image]
+            try:
+                boxes, kept = self.augmentation(*file, index.boxes[rows], rng, out)
+                return boxes, index.labels[rows[kept]]
+            except ImageError as error:
+                failure = error
+                if image not in self._unreadable:
+                    self._unreadable.add(image)
+                    log.warning("%s. Training goes on without it.", error)
+        raise UnreadableData(f"{MAX_STAND_INS} images in a row cannot be read, the last being {failure}.")
 
 
 def pad_targets(samples: Sequence[tuple[np.ndarray, np.ndarray]]) -> Targets:

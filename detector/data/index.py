@@ -64,6 +64,9 @@ class DatasetIndex:
             content.update(array.tobytes())
         return f"{len(self)} images with {len(self.boxes)} boxes ({content.hexdigest()[:12]})"
 
+    def content_digests(self) -> np.ndarray:
+        return np.array([hashlib.sha256(open(p, "rb").read()).digest()[:8] for p in self.paths], "S8").view(np.int64)
+
     def with_classes(self, classes: list[str]) -> DatasetIndex:
         """The same boxes labelled by another list of names, such as a trained model's."""
         numbers = {name: number for number, name in enumerate(classes)}

@@ -1,13 +1,13 @@
 """Runs a data set's items in worker processes, ahead of need."""
 
 import errno
+import logging
 import signal
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import cv2
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
@@ -15,9 +15,11 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from detector.data.index import DatasetIndex
 from detector.errors import DetectorError
-from detector.images import read_image
+from detector.images import ImageError, read_image
 from detector.preprocessing import Preprocessing
 from detector.runtime.ranks import STOP_SIGNALS, current_process
+
+log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 MAX_WORKERS = 16
@@ -55,15 +57,26 @@ def load(dataset: Dataset[Item], keys: Sequence[Any], workers: int, pin: bool = 
 
 
 @dataclass
-class EvaluationBatches(Dataset[Tensor]):
-    """The item for a range of images is those pictures as the model takes them: (B, S, S, 3)."""
+class EvaluationBatches(Dataset[tuple[Tensor, Tensor]]):
+    """The item for a range of images is those images as the model takes them, (B, S, S, 3), and which were readable."""
 
     index: DatasetIndex
     preprocessing: Preprocessing
+    skip_unreadable: bool = False
 
-    def __getitem__(self, images: range) -> Tensor:
-        pictures = (read_image(self.index.paths[image], self.index.orientations[image]) for image in images)
-        return torch.from_numpy(np.stack([self.preprocessing.fit(picture) for picture in pictures]))
+    def __getitem__(self, images: range) -> tuple[Tensor, Tensor]:
+        inputs = torch.zeros(len(images), self.preprocessing.size, self.preprocessing.size, 3, dtype=torch.uint8)
+        readable = torch.ones(len(images), dtype=torch.bool)
+        for row, image in enumerate(images):
+            try:
+                pixels = read_image(self.index.paths[image], self.index.orientations[image])
+                inputs.numpy()[row] = self.preprocessing.fit(pixels)
+            except ImageError as error:
+                if not self.skip_unreadable:
+                    raise
+                log.warning("%s. Its objects count as missed.", error)
+                readable[row] = False
+        return inputs, readable
 
 
 @dataclass

@@ -10,7 +10,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from detector.errors import DetectorError, require_positive
+from detector.errors import DetectorError
+from detector.ranges import Fraction, PositiveInt
 
 SIZE_STEP = 32
 
@@ -43,14 +44,13 @@ def _epoch_order(epoch: int, num_images: int, seed: int) -> np.ndarray:
 class MultiScale:
     """A new input size every few steps.
 
-    ranges: (share of the run from which it holds, smallest size, largest size), in order.
+    ranges: (fraction of the run from which it holds, smallest size, largest size), in order.
     """
 
-    every: int
-    ranges: Sequence[tuple[float, int, int]]
+    every: PositiveInt
+    ranges: Sequence[tuple[Fraction, PositiveInt, PositiveInt]]
 
     def __post_init__(self) -> None:
-        require_positive(every=self.every)
         if not self.ranges or self.ranges[0][0] != 0:
             raise DetectorError("The first range of input sizes must start at 0 of the run.")
         for _, low, high in self.ranges:

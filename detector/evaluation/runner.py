@@ -1,37 +1,63 @@
 """A model's detections on a whole split."""
 
 from contextlib import closing
+from typing import TypedDict
 
 import numpy as np
 
 from detector.data.index import DatasetIndex
 from detector.data.loader import EvaluationBatches, default_workers, load
 from detector.inference.detect import Detect, default_batch_size
+from detector.models.building import Architecture
 from detector.models.detector import Detector
+from detector.ranges import NonNegativeInt
 from detector.runtime.console import progress
+from detector.runtime.devices import Precision
 from detector.runtime.ranks import current_process, gather
 from detector.structures import Detections
 
 
+class DeviceKeys(TypedDict):
+    """The `trainer` keys of the verbs that run a model and do not train it."""
+
+    device: str | int
+    precision: Precision
+    workers: NonNegativeInt | None
+
+
+class EvaluationKeys(Architecture):
+    trainer: DeviceKeys
+
+
 def detect_split(
-    model: Detector, index: DatasetIndex, batch_size: int | None = None, workers: int | None = None
+    model: Detector,
+    index: DatasetIndex,
+    batch_size: int | None = None,
+    workers: int | None = None,
+    precision: Precision = "auto",
+    skip_unreadable: bool = False,
 ) -> Detections:
-    """Ranks take whole batches in turn, so each image is counted once, in the same company for any number of them."""
+    """Ranks take whole batches in turn, so each image is counted once, in the same batch for any number of them.
+
+    With `skip_unreadable`, an image that cannot be decoded is named and has no detections.
+    """
     device, process = model.mean.device, current_process()
     batch_size = batch_size or default_batch_size(device)
     every_image = range(len(index))
     batches = [every_image[start : start + batch_size] for start in every_image[::batch_size]]
     batches = batches[process.rank :: process.ranks]
     workers = default_workers(device) if workers is None else workers
-    loader = load(EvaluationBatches(index, model.preprocessing), batches, workers, pin=device.type == "cuda")
+    dataset = EvaluationBatches(index, model.preprocessing, skip_unreadable)
+    loader = load(dataset, batches, workers, pin=device.type == "cuda")
 
     was_training, parts = model.training, []
-    detect = Detect(model.eval())
+    detect = Detect(model.eval(), precision)
     with closing(loader), progress("Evaluating", sum(map(len, batches))) as advance:
-        for numbers, images in zip(batches, loader, strict=True):
-            found = detect(images, index.image_sizes[numbers])
-            parts.append(found._replace(images=found.images + numbers.start))
-            advance(len(numbers))
+        for batch, (images, readable) in zip(batches, loader, strict=True):
+            found = detect(images, index.image_sizes[batch])
+            found = found.select(readable.numpy()[found.images])
+            parts.append(found._replace(images=found.images + batch.start))
+            advance(len(batch))
     model.train(was_training)
     found = Detections.concatenate([part for share in gather(parts) for part in share])
     return found.select(np.argsort(found.images, kind="stable"))

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from detector.inference.nms import select_detections
 from detector.models.detector import Detector
-from detector.runtime.devices import autocast, inference_precision
+from detector.runtime.devices import Precision, autocast, inference_precision
 from detector.runtime.winograd import fastest_convolutions
 from detector.structures import Detections
 
@@ -14,9 +14,9 @@ from detector.structures import Detections
 class Detect:
     """For a model in evaluation mode, and only for as long as its weights stay as they are."""
 
-    def __init__(self, model: Detector) -> None:
+    def __init__(self, model: Detector, precision: Precision = "auto") -> None:
         self.model, self.device = model, model.mean.device
-        self.precision = inference_precision(self.device)
+        self.precision = inference_precision(self.device, precision)
         self.convolutions = fastest_convolutions(self.device, self.precision)
 
     @torch.inference_mode()

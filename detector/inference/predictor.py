@@ -14,8 +14,8 @@ from detector.images import PictureSource, as_picture
 from detector.inference.detect import Detect, default_batch_size
 from detector.models.backbones.base import Backbone
 from detector.models.checkpoint import read_checkpoint, restore_model
-from detector.models.detector import Detector
-from detector.runtime.devices import choose_device
+from detector.models.detector import Detector, Head
+from detector.runtime.devices import Precision, choose_device
 from detector.runtime.parallel import map_ahead
 
 DEFAULT_THRESHOLD = 0.25
@@ -36,10 +36,12 @@ class Prediction(NamedTuple):
 
 
 class Predictor:
-    def __init__(self, model: Detector, device: str = "auto", batch_size: int | None = None) -> None:
+    def __init__(
+        self, model: Detector, device: str = "auto", batch_size: int | None = None, precision: Precision = "auto"
+    ) -> None:
         self.model = model.place(choose_device(device)).eval()
         self.classes = model.classes
-        self._detect = Detect(self.model)
+        self._detect = Detect(self.model, precision)
         self.batch_size = batch_size or default_batch_size(self.model.mean.device)
 
     @overload
@@ -71,14 +73,19 @@ def load(
     device: str = "auto",
     batch_size: int | None = None,
     backbone: Backbone | None = None,
+    head: type[Head] | None = None,
+    precision: Precision = "auto",
 ) -> Predictor:
     """A predictor from a checkpoint, offline.
 
     threshold: the score that a box must exceed; None for the low one that evaluation uses.
     backbone: a fresh instance, if the model was trained with a backbone of your own.
+    head: the class, if it was trained with a head of your own.
     """
-    path = Path(path).expanduser()
-    model = restore_model(read_checkpoint(path), path, backbone)
+    checkpoint = read_checkpoint(Path(path).expanduser())
+    if head is not None:
+        checkpoint["settings"]["model"]["head"]["_target_"] = head
+    model = restore_model(checkpoint, checkpoint["settings"], backbone)
     if threshold is not None:
         model.postprocessing = replace(model.postprocessing, score_threshold=threshold)
-    return Predictor(model, device, batch_size)
+    return Predictor(model, device, batch_size, precision)

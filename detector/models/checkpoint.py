@@ -1,13 +1,16 @@
 """The checkpoint format: tensors and plain values, from which a model is rebuilt alone and offline.
 
 format_version
-model       architecture names and arguments, classes, pre- and postprocessing
-weights     the ones that are scored: the moving average, if training kept one
-about       where it came from: step, the choices of model and data, and for best.pt what chose it
-training    in last.pt only: all that resuming needs
+settings    those of the run, as in config.yaml, but with each part named by its class and not by an import path
+model       what the settings do not say of it: `classes`, and the input's `mean` and `std`
+weights     the ones that are scored: the EMA, if training kept one
+about       `step`; `trained_on`, digests of the training images; and in best.pt, `chosen_by`
+training    in last.pt only: all else that resuming needs
 """
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +18,23 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from detector.errors import DetectorError
-from detector.models.architectures import describe, rebuild
 from detector.models.backbones.base import Backbone
+from detector.models.building import build_model
 from detector.models.detector import Detector
+from detector.models.migrations import from_format_1
 from detector.models.weights.files import read_torch_file
 from detector.runtime.files import atomic_write
+from detector.runtime.parts import Settings, rename_parts, stored_name
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Checkpoint = dict[str, Any]
 
 
 def make_checkpoint(model: Detector, /, **about: Any) -> Checkpoint:
     return {
         "format_version": FORMAT_VERSION,
-        "model": describe(model),
+        "settings": rename_parts(model.settings, stored_name),
+        "model": {"classes": model.classes, "mean": model.preprocessing.mean, "std": model.preprocessing.std},
         "weights": model.state_dict(),
         "about": about,
     }
@@ -43,6 +49,7 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    """In the present format, and with its `path` added for messages."""
     if path.is_dir():
         raise DetectorError(f"{path} is a folder. Name a checkpoint in it, such as {path / 'last.pt'}.")
     advice = "`python -m detector convert` makes one from Darknet's or ssd.pytorch's weights."
@@ -56,24 +63,34 @@ def read_checkpoint(path: Path) -> Checkpoint:
             f"{path} has format {checkpoint['format_version']}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade detector."
         )
-    for key in ("model", "weights", "about"):
-        if not isinstance(checkpoint.get(key), dict):
-            raise DetectorError(f"{path} is damaged: it has no '{key}'.")
-    return checkpoint
+    with _blamed_on(path):
+        if checkpoint["format_version"] == 1:
+            checkpoint = from_format_1(checkpoint)
+        for key in ("settings", "model", "weights", "about"):
+            if not isinstance(checkpoint.get(key), dict):
+                raise DetectorError(f"it is damaged, and has no '{key}'.")
+        # Whatever the file holds, no import path in it is followed.
+        return checkpoint | {"settings": rename_parts(checkpoint["settings"], stored_name), "path": path}
 
 
-def restore_model(checkpoint: Checkpoint, path: Path, backbone: Backbone | None = None) -> Detector:
-    """The model in evaluation mode, on the CPU. `path` is for messages."""
-    try:
+def restore_model(checkpoint: Checkpoint, settings: Settings, backbone: Backbone | None = None) -> Detector:
+    """The checkpoint's weights in the model that `settings` describe: in evaluation mode, on the CPU."""
+    with _blamed_on(checkpoint["path"]):
         with _NoRandomWeights():
-            model = rebuild(checkpoint["model"], backbone)
+            model = build_model(settings, checkpoint["model"]["classes"], False, checkpoint["model"], backbone)
         model.load_state_dict(checkpoint["weights"])
+    return model.eval()
+
+
+@contextmanager
+def _blamed_on(path: Path) -> Iterator[None]:
+    try:
+        yield
     except DetectorError as error:
         raise DetectorError(f"{path}: {error}") from error
-    except (KeyError, TypeError, ValueError, IndexError, AttributeError, RuntimeError) as error:
+    except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:300]
         raise DetectorError(f"{path} does not make a model: {type(error).__name__}: {cause}") from error
-    return model.eval()
 
 
 class _NoRandomWeights(TorchFunctionMode):

@@ -7,32 +7,29 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from detector.errors import require_positive
 from detector.models.backbones.base import Backbone
 from detector.preprocessing import Preprocessing
+from detector.ranges import Fraction, PositiveInt
+from detector.runtime.parts import Settings
 
 
 @dataclass(frozen=True)
 class Postprocessing:
     """Which of the decoded boxes are reported."""
 
-    score_threshold: float
-    nms_threshold: float
-    max_per_image: int
-    max_per_class: int | None = None  # Counted before NMS.
-
-    def __post_init__(self) -> None:
-        require_positive(max_per_image=self.max_per_image, max_per_class=self.max_per_class)
+    score_threshold: Fraction
+    nms_threshold: Fraction
+    max_per_image: PositiveInt
+    max_per_class: PositiveInt | None = None  # Counted before NMS.
 
 
 class Head(nn.Module):
     """Turns a backbone's feature maps into raw outputs, and raw outputs into boxes and scores.
 
-    A constructor takes `feature_shapes` (each map's C, H, W) and `num_classes`, then plain arguments of its
-    own, which it keeps in `arguments` for checkpoints.
+    A constructor takes `feature_shapes` (each map's C, H, W) and `num_classes`, and then the keys under `model.head`.
+    Among those, short recipes set `output_std` and `object_prior`.
     """
 
-    arguments: dict[str, Any]
     shared_outputs = 5  # For each prior or anchor, the outputs that come before those of the classes.
 
     def box_shapes(self) -> Tensor:
@@ -59,12 +56,13 @@ class Detector(nn.Module):
         classes: Sequence[str],
         preprocessing: Preprocessing,
         postprocessing: Postprocessing,
+        settings: Settings,
     ) -> None:
-        """`head` is called with the backbone's real `feature_shapes` and with `num_classes`."""
+        """`head` is called with the backbone's `feature_shapes` and `num_classes`. `settings` go into checkpoints."""
         super().__init__()
         self.backbone = backbone
         self.head = head(feature_shapes=backbone.feature_shapes(preprocessing.size), num_classes=len(classes))
-        self.classes = list(classes)
+        self.classes, self.settings = list(classes), settings
         self.preprocessing = preprocessing
         self.postprocessing = postprocessing
         self.register_buffer("mean", torch.tensor(preprocessing.mean, dtype=torch.float32), persistent=False)

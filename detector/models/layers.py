@@ -25,9 +25,11 @@ class RescalableConv(nn.Conv2d):
 def buffers_restored(model: nn.Module) -> Iterator[None]:
     """Lets a model run in training mode and leave no mark on its BatchNorm statistics."""
     saved = [buffer.clone() for buffer in model.buffers()]
-    yield
-    for buffer, value in zip(model.buffers(), saved, strict=True):
-        buffer.copy_(value)
+    try:
+        yield
+    finally:
+        for buffer, value in zip(model.buffers(), saved, strict=True):
+            buffer.copy_(value)
 
 
 @torch.no_grad()

@@ -1,10 +1,13 @@
 """Choosing a device, and the precision that suits it."""
 
+from typing import Literal
+
 import torch
 
 from detector.errors import DetectorError, require_choice
 from detector.runtime.ranks import current_process
 
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -38,8 +41,8 @@ def training_precision(device: torch.device, name: str = "auto") -> torch.dtype:
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
-def inference_precision(device: torch.device) -> torch.dtype:
-    return training_precision(device) if device.type == "cuda" else torch.float32
+def inference_precision(device: torch.device, name: Precision = "auto") -> torch.dtype:
+    return training_precision(device, name) if device.type == "cuda" or name != "auto" else torch.float32
 
 
 def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:

@@ -8,7 +8,7 @@ from torch import Tensor
 from detector.models.detector import Detector
 
 
-class MovingAverage:
+class EMA:
     def __init__(self, model: Detector, decay: float) -> None:
         self.model = copy.deepcopy(model).eval().requires_grad_(False)
         self.decay = decay

@@ -9,10 +9,12 @@ from typing import Self
 import numpy as np
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from torch.utils.tensorboard import SummaryWriter
+from torch.utils.tensorboard.summary import hparams
 
 from detector.drawing import draw_boxes, tile
 from detector.evaluation.metrics import HEADLINES, Metrics
 from detector.runtime.console import SECONDS_BETWEEN_LINES, console
+from detector.runtime.parts import Settings, flatten
 from detector.structures import Batch
 
 log = logging.getLogger(__name__)
@@ -66,6 +68,12 @@ class RunLog:
             level = logging.DEBUG if console.is_terminal else logging.INFO
             log.log(level, "step %d/%d  lr %.2e  %s", step, self.steps, lr, status)
 
+    def hyperparameters(self, settings: Settings, metrics: list[str]) -> None:
+        """For TensorBoard's HParams table, which sets each run's settings beside the last values of these scalars."""
+        values = {k: v if isinstance(v, int | float) else repr(v).strip("'") for k, v in flatten(settings).items()}
+        for summary in hparams(values, dict.fromkeys(metrics, 0)):
+            self.board._get_file_writer().add_summary(summary)
+
     def evaluation(self, step: int, metrics: Metrics, predictions: np.ndarray, seconds: float) -> None:
         self._last_time += seconds
         for name in HEADLINES:
@@ -73,11 +81,11 @@ class RunLog:
                 self.board.add_scalar(f"eval/{name}", metrics[name], step)
         for name, figures in metrics["per_class"].items():
             if figures["objects"]:
-                self.board.add_scalar(f"voc07_ap/{name}", figures["voc07_ap"], step)
-        self.picture("predictions", predictions, step)
+                self.board.add_scalar(f"voc07_ap/{name}".encode(errors="replace").decode(), figures["voc07_ap"], step)
+        self.image("predictions", predictions, step)
 
-    def picture(self, tag: str, picture: np.ndarray, step: int) -> None:
-        self.board.add_image(tag, picture, step, dataformats="HWC")
+    def image(self, tag: str, image: np.ndarray, step: int) -> None:
+        self.board.add_image(tag, image, step, dataformats="HWC")
 
 
 def sample_sheet(batch: Batch, classes: list[str]) -> np.ndarray:

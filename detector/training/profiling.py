@@ -35,7 +35,7 @@ def watch_loader(batches: Iterator[Item], workers: int, cpus: int) -> Iterator[I
                 )
                 log.warning(
                     "The GPU is starved: %.0f%% of the time goes in waiting for the loader. %s, keep the data on a "
-                    "local disk, or shrink very large pictures.", 100 * waited / (now - start), remedy,
+                    "local disk, or shrink very large images.", 100 * waited / (now - start), remedy,
                 )  # fmt: skip
                 yield batch
                 yield from batches

@@ -7,58 +7,96 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
+from detector.data.index import DatasetIndex
 from detector.errors import DetectorError
-from detector.models.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from detector.evaluation.outputs import METRICS_FILE
+from detector.models.checkpoint import Checkpoint, make_checkpoint, read_checkpoint, write_checkpoint
+from detector.models.detector import Detector
+from detector.runtime.ranks import current_process
 
 LAST, BEST = "last.pt", "best.pt"
 LOCK_WAIT_SECONDS = 8  # A killed run's loader workers keep its lock until they notice, within five seconds.
 ELSEWHERE = "Choose another output_dir; checkpoint=FILE starts a new run from trained weights."
 
 
-@contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    """The system lifts the lock when its holder dies, so none is ever stale."""
-    try:
-        lock = FileLock(folder / ".lock").acquire(timeout=LOCK_WAIT_SECONDS)
-    except Timeout:
-        raise DetectorError(f"Another job is writing to {folder}. Stop it, or choose another output_dir.") from None
-    with lock:
-        yield
-
-
-def last_of_run(folder: Path) -> Checkpoint | None:
-    """The folder's last.pt, if it has one."""
+def resumable_run(folder: Path) -> Checkpoint | None:
+    """The last.pt of the run in a folder, or None if a new run may start there."""
     path = folder / LAST
     if not path.exists():
+        if results := [name for name in (BEST, METRICS_FILE) if (folder / name).exists()]:
+            raise DetectorError(
+                f"{folder} has no {LAST} to resume from, and its {results[0]} would be overwritten. {ELSEWHERE}"
+            )
         return None
     try:
+        written_at = path.stat().st_mtime_ns
         checkpoint = read_checkpoint(path)
     except DetectorError as error:
         raise DetectorError(f"{error}\nThe run cannot resume, and nothing was changed. {ELSEWHERE}") from error
     if "training" not in checkpoint:
         raise DetectorError(f"{path} holds a model but no state to resume from. {ELSEWHERE}")
-    return checkpoint
+    return checkpoint | {"written_at": written_at}
 
 
-def stored_run(folder: Path, identity: Mapping[str, Any]) -> Checkpoint | None:
-    """The same, and it must be of a run with this identity."""
-    checkpoint = last_of_run(folder)
-    if checkpoint and (conflicts := differences(checkpoint["training"]["identity"], identity)):
-        shown = "".join(f"  {conflict}\n" for conflict in conflicts[:12])
+def refuse_changes(folder: Path, changes: Mapping[str, tuple[Any, Any]]) -> None:
+    if changes:
+        shown = "".join(f"  {key} was {old}, and is now {new}\n" for key, (old, new) in list(changes.items())[:12])
         raise DetectorError(f"{folder} holds a run with other settings:\n{shown}Restore them to resume. {ELSEWHERE}")
-    return checkpoint
 
 
-def differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> list[str]:
-    """A missing key counts as null, so a new setting that is null by default orphans no run."""
-    return [
-        f"{key} was {stored.get(key)}, and is now {current.get(key)}"
-        for key in dict.fromkeys([*current, *stored])
-        if stored.get(key) != current.get(key)
-    ]
+def is_finished(last: Checkpoint, folder: Path, steps: int) -> bool:
+    """Whether a stored run has done and scored all of `steps`. A run can be made longer, but not shorter."""
+    if steps < last["training"]["steps"]:
+        raise DetectorError(
+            f"The run in {folder} is {last['training']['steps']} steps long, and trainer.steps or trainer.epochs now "
+            f"give {steps}. A run can only be made longer."
+        )
+    return last["training"]["history"]["evaluated_step"] == steps and (folder / METRICS_FILE).exists()
+
+
+@contextmanager
+def exclusive(folder: Path, last_written_at: int | None = None) -> Iterator[None]:
+    """Keeps other jobs out; none may have written last.pt since it was read. A lock ends with its holder."""
+    busy = DetectorError(f"Another job is writing to {folder}. Stop it, or choose another output_dir.")
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=LOCK_WAIT_SECONDS)
+    except Timeout:
+        raise busy from None
+    with lock:
+        written_at = (folder / LAST).stat().st_mtime_ns if (folder / LAST).exists() else None
+        if written_at != last_written_at:
+            raise busy
+        yield
+
+
+class RunFolder:
+    """Writes a run's checkpoints. On any rank but the main one it does nothing."""
+
+    def __init__(self, path: Path, data: dict[str, str], train_split: DatasetIndex, earlier: Checkpoint | None) -> None:
+        """`data` is the fingerprint of each split; `earlier` is the checkpoint that the run resumes or starts from."""
+        self.path, self.data, self.is_main = path, data, current_process().is_main
+        self.writer = CheckpointWriter()
+        if self.is_main:
+            inherited = earlier["about"].get("trained_on", []) if earlier else []
+            self.trained_on = torch.from_numpy(
+                np.union1d(train_split.content_digests(), np.asarray(inherited, np.int64))
+            )
+
+    def save_last(self, model: Detector, step: int, training: dict[str, Any]) -> None:
+        if self.is_main:
+            (self.path / METRICS_FILE).unlink(missing_ok=True)  # It would no longer describe last.pt.
+            checkpoint = make_checkpoint(model, step=step, trained_on=self.trained_on)
+            self.writer.write(checkpoint | {"training": training | {"data": self.data}}, self.path / LAST)
+
+    def save_best(self, model: Detector, step: int, chosen_by: dict[str, Any] | None) -> None:
+        if self.is_main:
+            checkpoint = make_checkpoint(model, step=step, trained_on=self.trained_on, chosen_by=chosen_by)
+            self.writer.write(checkpoint, self.path / BEST)
 
 
 class CheckpointWriter:

@@ -1,6 +1,7 @@
 """One optimizer step. Nothing in it reads a value back to the host, so a GPU never waits."""
 
 import contextlib
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,16 +32,16 @@ class TrainingStep:
         clip_norm: float | None = None,
         compile: bool = False,
     ) -> None:
-        self.model, self.optimizer = model, optimizer
+        self.model, self.loss_layer, self.optimizer = model, loss, optimizer
         self.batch_size, self.precision, self.clip_norm = batch_size, precision, clip_norm
         self.device, self.ranks = model.mean.device, current_process().ranks
-        self.ddp = DistributedDataParallel(model, gradient_as_bucket_view=True) if self.ranks > 1 else None
-        self.network: Callable[[Tensor], Any] = self.ddp or model
-        self.loss: Callable[..., Loss] = loss
-        if compile:
-            self.network, self.loss = compile_network(self.network), compile_loss(loss)
-        self.convolutions = contextlib.nullcontext() if compile else fastest_convolutions(self.device, precision)
+        self.wants_images_seen = "images_seen" in inspect.signature(loss.forward).parameters
         self.statistics = [buffer for name, buffer in model.named_buffers() if "running_" in name]
+        self.ddp = None
+        if self.ranks > 1:
+            self.ddp = DistributedDataParallel(model, gradient_as_bucket_view=True)
+            self.ddp.broadcast_buffers = False  # Rank 0's BatchNorm statistics are shared only for evaluation.
+        self.set_compiled(compile)
 
         def scalar(value: float) -> Tensor:
             return torch.tensor(value, device=self.device)
@@ -52,53 +53,68 @@ class TrainingStep:
         self.loss_totals: dict[str, Tensor] = {}
         self.good_steps = scalar(0)
 
+    def set_compiled(self, compile: bool) -> None:
+        self.is_compiled = compile
+        self.network: Callable[[Tensor], Any] = self.ddp or self.model
+        self.loss: Callable[..., Loss] = self.loss_layer
+        if compile:
+            self.network, self.loss = compile_network(self.network), compile_loss(self.loss_layer)
+        self.convolutions = contextlib.nullcontext() if compile else fastest_convolutions(self.device, self.precision)
+
     def set_lr(self, lr: float) -> None:
         for group in self.optimizer.param_groups:
             group["lr"].fill_(lr)
 
-    def __call__(self, parts: Sequence[Batch]) -> None:
+    def __call__(self, micro_batches: Sequence[Batch]) -> None:
         """Learns from this rank's share of a batch. If anything is not finite, nothing changes."""
-        before = self._flat_statistics()
-        names, sums = self.backward(parts)
-        after = self._flat_statistics()
-        sums = all_reduce_sum(torch.cat([sums, after.sum()[None]]))
-        # Every image with a box has a positive, so this floor holds only for batches that are mostly empty.
-        normalizer = sums[-2].clamp(min=self.batch_size)
+        # 1. Accumulate the gradients of the loss's sums.
+        statistics_before = self._flat_statistics()
+        names, totals = self.backward(micro_batches)
+        statistics_after = self._flat_statistics()
+        totals = all_reduce_sum(torch.cat([totals, statistics_after.sum()[None]]))
 
-        # Only now is the whole batch's normaliser known. DDP averaged the gradients where a sum is wanted.
+        # 2. Only now is the whole batch's normaliser known. Every image with a box has a positive, so the floor holds
+        # only for batches that are mostly empty. DDP averaged the gradients over the ranks, where a sum is wanted.
+        sums, normalizer = totals[:-2], totals[-2].clamp(min=self.batch_size)
         divisor = self.loss_scale * normalizer / (self.batch_size * self.ranks)
+
+        # 3. Clip the gradient, by dividing it further.
         norm = nn.utils.get_total_norm([p.grad for p in self.model.parameters() if p.grad is not None]) / divisor
         if self.clip_norm:
             divisor = divisor * (norm / self.clip_norm).clamp(min=1)
-        good = (norm + sums.sum()).isfinite()
-        # GradScaler's way with fused optimizers: they divide by the first, and do nothing if the second is set.
+
+        # 4. Update. As under GradScaler, a fused optimizer divides by `grad_scale`, and does nothing on `found_inf`.
+        good = (norm + totals.sum()).isfinite()
         vars(self.optimizer).update(grad_scale=divisor, found_inf=(~good).float())
         self.optimizer.step()
         self.optimizer.zero_grad()
 
         if self.statistics:
-            kept = torch.where(good, after, before).split([buffer.numel() for buffer in self.statistics])
-            torch._foreach_copy_(self.statistics, kept)
-        self._keep_count(good, dict(zip(names, torch.where(good, sums[:-2] / normalizer, 0), strict=True)))
+            kept = torch.where(good, statistics_after, statistics_before)
+            torch._foreach_copy_(self.statistics, kept.split([buffer.numel() for buffer in self.statistics]))
+        self._keep_count(good, dict(zip(names, torch.where(good, sums / normalizer, 0), strict=True)))
 
-    def backward(self, parts: Sequence[Batch]) -> tuple[list[str], Tensor]:
+    def backward(self, micro_batches: Sequence[Batch], synchronize: bool = True) -> tuple[list[str], Tensor]:
         """Accumulates gradients. Returns the loss terms' names, and their sums followed by the normaliser."""
-        totals = []
-        for number, (images, targets) in enumerate(parts, start=1):
-            with self.ddp.no_sync() if self.ddp and number < len(parts) else contextlib.nullcontext():
+        totals, progress = [], {"images_seen": self.images_seen} if self.wants_images_seen else {}
+        for count, (images, targets) in enumerate(micro_batches, start=1):
+            is_local = not synchronize or count < len(micro_batches)
+            with self.ddp.no_sync() if self.ddp and is_local else contextlib.nullcontext():
                 with autocast(self.device, self.precision), self.convolutions:
                     output = self.network(images)
-                loss = self.loss(output, targets, self.images_seen)
+                loss = self.loss(output, targets, **progress)
                 terms = torch.stack(list(loss.sums.values()))
                 (terms.sum() * self.loss_scale / self.batch_size).backward()
             totals.append(torch.cat([terms.detach(), loss.normalizer[None]]))
         return list(loss.sums), torch.stack(totals).sum(dim=0)
 
-    def rehearse(self, parts: Sequence[Batch]) -> None:
-        """A forward and backward pass that leaves no trace."""
-        with buffers_restored(self.model):
-            self.backward(parts)
-        self.optimizer.zero_grad()
+    def rehearse(self, micro_batches: Sequence[Batch], synchronize: bool = True) -> None:
+        """A forward and backward pass that leaves no trace, even if it fails."""
+        try:
+            with buffers_restored(self.model):
+                self.backward(micro_batches, synchronize)
+        finally:
+            self.optimizer.zero_grad()
 
     def read_losses(self) -> dict[str, float]:
         """The mean of each term since the last call; nothing if every step was skipped. Waits for the device."""

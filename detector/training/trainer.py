@@ -1,34 +1,39 @@
-"""The training loop."""
+"""The training loop, from batch to checkpoint. `Trainer.fit` is all of it; step.py has the inside of one step."""
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
-from detector.data.index import DatasetIndex
+from torch import nn
+
+from detector.data.batches import TrainingBatches, UnreadableData
+from detector.data.loader import default_workers, load
 from detector.drawing import save_picture
 from detector.errors import DetectorError
-from detector.evaluation.outputs import METRICS_FILE, EvaluationSettings, write_evaluation
+from detector.evaluation.outputs import write_metrics
 from detector.evaluation.report.pictures import prediction_sheet
-from detector.evaluation.runner import detect_split
-from detector.models.checkpoint import Checkpoint, make_checkpoint
+from detector.models.checkpoint import Checkpoint
+from detector.models.detector import Detector
+from detector.models.layers import rescale_activations
 from detector.runtime.ranks import broadcast_from_main, current_process
 from detector.structures import Batch
-from detector.training.learner import Learner
+from detector.training.acceleration import AcceleratedStep
+from detector.training.cuda import copy_ahead
+from detector.training.ema import EMA
 from detector.training.logs import RunLog, sample_sheet
 from detector.training.profiling import profile_steps, watch_loader
-from detector.training.run_folder import BEST, LAST, CheckpointWriter
+from detector.training.recipe import Recipe, Schedule
+from detector.training.run_folder import RunFolder
+from detector.training.scoring import Scoring
 from detector.training.settings import TrainerSettings
 from detector.training.stopping import StopRequests
 
 log = logging.getLogger(__name__)
 
 PATIENCE = 20  # Steps in a row that may be skipped as not finite.
-EVALUATIONS = 10  # By default; fewer if they would cost more than a few percent of the run.
-TRAINED_PER_SCORED_IMAGE = 12
+RESCALING_IMAGES = 8
 
 
 @dataclass
@@ -45,146 +50,155 @@ class History:
 class Trainer:
     def __init__(
         self,
-        learner: Learner,
-        scored_split: DatasetIndex,
-        folder: Path,
+        model: Detector,
+        loss: nn.Module,
+        batches: TrainingBatches,
+        recipe: Recipe,
+        schedule: Schedule,
         settings: TrainerSettings,
-        evaluation: EvaluationSettings,
-        identity: dict[str, Any],
-        about: dict[str, Any],
     ) -> None:
-        """`identity` is the settings that a resumed run must share; `about` goes into every checkpoint."""
-        self.learner, self.scored_split, self.folder = learner, scored_split, folder
-        self.settings, self.evaluation, self.identity, self.about = settings, evaluation, identity, about
-        self.steps = learner.schedule.steps
-        affordable = self.steps * settings.batch_size // (TRAINED_PER_SCORED_IMAGE * len(scored_split))
-        self.eval_every = settings.eval_every or -(-self.steps // min(max(affordable, 1), EVALUATIONS))
-        self.is_main = current_process().is_main
-        self.history = History()
-        self.writer = CheckpointWriter()
-        self.logs: RunLog | None = None
-        self.saved_at = time.monotonic()
+        self.batches, self.schedule, self.settings = batches, schedule, settings
+        self.update = AcceleratedStep(model, loss, batches, recipe, settings)
+        self.model, self.device = self.update.model, self.update.device
+        self.ema = EMA(self.model, recipe.ema_decay) if recipe.ema_decay else None
+        self.scored_model = self.ema.model if self.ema else self.model  # The one that is evaluated and saved.
+        self.workers = default_workers(self.device) if settings.workers is None else settings.workers
+        self.step, self.history = 0, History()
+        self.logs: RunLog | None = None  # Only the main rank has one.
+        log.info("On %s, with %d loader workers", self.update, self.workers)
 
-    def resume(self, checkpoint: Checkpoint) -> None:
-        self.learner.load_state_dict(checkpoint["training"]["learner"], checkpoint["weights"])
-        self.history = History(**checkpoint["training"]["history"])
-        if self.is_main:
-            (self.folder / METRICS_FILE).unlink(missing_ok=True)  # It would no longer describe last.pt.
-        log.info("Resuming from step %d", self.learner.step)
-
-    def run(self, stop: StopRequests) -> str | None:
-        """Trains to the end; or saves, and returns why it stopped short."""
-        learner = self.learner
+    def fit(self, folder: RunFolder, scoring: Scoring, stop: StopRequests) -> str | None:
+        """Trains to the end of the schedule; or saves, and returns why it stopped short."""
+        steps, interval = self.schedule.steps, scoring.interval(self.schedule.steps)
         with ExitStack() as stack:
-            stack.callback(self.writer.wait)
-            if self.is_main:
-                self.logs = stack.enter_context(RunLog(self.folder, learner.step, self.steps, self.settings.batch_size))
-            learner.try_largest_size()
-            batches = self._instrumented(stack.enter_context(closing(learner.remaining_batches())))
-            self._evaluate_if_due()  # A run may have been killed during an evaluation.
-            start = time.monotonic()
-            for parts in batches:
-                if learner.step == 0:
-                    self._show_samples(parts[0])
-                learner.learn(parts)
-                self._log_if_due()
-                self.history.training_seconds += time.monotonic() - start
-                self._save_if_due()
-                self._evaluate_if_due()
-                start = time.monotonic()
-                if learner.step < self.steps and (reason := stop.agreed_reason()):
-                    self._save()
+            batches = self._start(folder, scoring, stack)
+            if self.step > self.history.evaluated_step and self.step % interval == 0 and self.step < steps:
+                self._evaluate(folder, scoring)  # The run was killed during this evaluation.
+            started = self.saved_at = time.monotonic()
+
+            for micro_batches in batches:
+                self.learn(micro_batches)
+                self._log()
+                self.history.training_seconds += time.monotonic() - started
+                if self.step == steps:
+                    continue  # Lets the loader and the profiler finish.
+                if self.step % interval == 0:
+                    self._save(folder)
+                    self._evaluate(folder, scoring)
+                elif self._save_is_due():
+                    self._save(folder)
+                if reason := stop.agreed_reason():
+                    self._save(folder)
                     return reason
+                folder.writer.raise_if_failed()
+                started = time.monotonic()
+
+            self._save(folder)
+            self._evaluate(folder, scoring)
         return None
 
-    def _instrumented(self, batches: Iterator[list[Batch]]) -> Iterator[list[Batch]]:
-        learner = self.learner
-        if learner.device.type == "cuda":
-            batches = watch_loader(batches, learner.workers, current_process().cpus)
-        if self.settings.profile and self.is_main and learner.step < self.steps:
-            batches = profile_steps(batches, self.steps - learner.step, learner.device, self.folder / "trace.json")
+    def learn(self, micro_batches: Sequence[Batch]) -> None:
+        """One step: the learning rate, then forward, backward and update, then the EMA."""
+        self.update.set_lr(self.schedule.lr_at(self.step))
+        # Dropout, if a backbone has any, is a function of the step, and so needs no saved state.
+        self.update(micro_batches, seed=hash((self.batches.seed, self.step, self.batches.rank)) % 2**63)
+        if self.ema:
+            self.ema.update(self.step)
+        self.step += 1
+
+    def remaining_batches(self) -> Generator[list[Batch], None, None]:
+        steps = range(self.step, self.schedule.steps)
+        with closing(load(self.batches, steps, self.workers, pin=self.device.type == "cuda")) as loader:
+            yield from copy_ahead(loader, self.device)
+
+    def rescale_activations(self) -> None:
+        """Gives a fresh model's unnormalised layers outputs of RMS 1 on the first few samples."""
+        images = self.batches.batch(range(RESCALING_IMAGES), self.batches.size).images
+        rescale_activations(self.model, images.to(self.device))
+        broadcast_from_main(parameter.detach() for parameter in self.model.parameters())
+        self.scored_model.load_state_dict(self.model.state_dict())
+
+    def resume(self, last: Checkpoint) -> None:
+        state = last["training"]["learner"]
+        self.step, self.history = state["step"], History(**last["training"]["history"])
+        self.scored_model.load_state_dict(last["weights"])
+        self.model.load_state_dict(state["raw_weights"] or last["weights"])
+        self.update.load_state_dict(state)
+        log.info("Resuming from step %d", self.step)
+
+    def _start(self, folder: RunFolder, scoring: Scoring, stack: ExitStack) -> Iterator[list[Batch]]:
+        """Opens the logs and the loader, which `stack` closes, and returns the batches."""
+        steps = self.schedule.steps
+        stack.callback(folder.writer.wait)
+        stack.push(lambda _, error, __: self._save(folder) if isinstance(error, UnreadableData) and self.step else None)
+        if folder.is_main:
+            self.logs = stack.enter_context(RunLog(folder.path, self.step, steps, self.settings.batch_size))
+            self.logs.hyperparameters(self.model.settings, [f"eval/{scoring.evaluation.best_by}", "loss/total"])
+            if self.step == 0:
+                sheet = sample_sheet(self.batches[0][0], self.model.classes)
+                save_picture(sheet, folder.path / "samples.jpg")
+                self.logs.image("augmented_samples", sheet, 0)
+        if self.step < steps:
+            self.update.warm_up(self.batches)
+        batches: Iterator[list[Batch]] = stack.enter_context(closing(self.remaining_batches()))
+        if self.device.type == "cuda":
+            batches = watch_loader(batches, self.workers, current_process().cpus)
+        if self.settings.profile and folder.is_main and self.step < steps:
+            batches = profile_steps(batches, steps - self.step, self.device, folder.path / "trace.json")
         return batches
 
-    def _show_samples(self, batch: Batch) -> None:
-        if self.logs:
-            sheet = sample_sheet(batch, self.learner.model.classes)
-            save_picture(sheet, self.folder / "samples.jpg")
-            self.logs.picture("augmented_samples", sheet, 0)
-
-    def _log_if_due(self) -> None:
-        learner, step = self.learner, self.learner.step
+    def _log(self) -> None:
+        """Reading the losses makes the host wait for the device, so it is done only every few steps."""
+        step, steps = self.step, self.schedule.steps
         if self.logs:
             self.logs.advance()
-        if step % self.settings.log_every and step not in (1, self.steps):
+        if step % self.settings.log_every and step not in (1, steps):
             return
-        if (skipped := int(learner.update.bad_streak)) >= min(PATIENCE, self.steps // 2 + 1):
+        if (skipped := int(self.update.bad_streak)) >= min(PATIENCE, steps // 2 + 1):
             raise DetectorError(
                 f"The loss or its gradient was not finite for {skipped} steps in a row, up to step {step}. None of "
                 "them changed the weights. In a new output_dir, try a lower trainer.lr (it is "
-                f"{learner.schedule.peak_lr:.3g}), more recipe.warmup_steps, recipe.clip_norm=10, or "
+                f"{self.schedule.peak_lr:.3g}), more recipe.warmup_steps, recipe.clip_norm=10, or "
                 "trainer.precision=fp32."
             )
-        if losses := learner.update.read_losses():
+        if losses := self.update.read_losses():
             losses = {"total": sum(losses.values()), **losses}
             self.history.losses.append({"step": step, **losses})
         if self.logs:
-            self.logs.losses(step, losses, learner.schedule.lr_at(step - 1))
+            self.logs.losses(step, losses, self.schedule.lr_at(step - 1))
 
-    def _save_if_due(self) -> None:
-        self.writer.raise_if_failed()
+    def _evaluate(self, folder: RunFolder, scoring: Scoring) -> None:
+        """Scores the watched split and keeps best.pt. After the last step it also scores the test split."""
+        started, step, history, model = time.monotonic(), self.step, self.history, self.scored_model
+        final, split, name = step == self.schedule.steps, scoring.watched, scoring.evaluation.best_by
+        found, metrics = scoring.score(model, split, final)
+        if self.logs and step > history.evaluated_step:
+            history.scores.append({"step": step, name: metrics[name]})
+            log.info("step %d: %s %.4f on %s", step, name, metrics[name], split.name)
+            self.logs.evaluation(step, metrics, prediction_sheet(split, found), time.monotonic() - started)
+            if scoring.val is None:
+                folder.save_best(model, step, chosen_by=None)
+            elif history.best_score is None or metrics[name] > history.best_score:
+                history.best_score = metrics[name]
+                folder.save_best(model, step, {"split": split.name, "metric": name, "score": metrics[name]})
+        history.evaluated_step = step
+        self._save(folder)
+        if final:
+            curves = {"Loss": history.losses, f"Score on {split.name}": history.scores}
+            metrics = scoring.test_and_report(model, (found, metrics), step, curves, folder.path)
+            if folder.is_main:
+                folder.writer.wait()
+                write_metrics(folder.path, metrics)
+
+    def _save_is_due(self) -> bool:
         every, minutes = self.settings.checkpoint_every, self.settings.checkpoint_minutes
-        overdue = minutes and time.monotonic() - self.saved_at > 60 * minutes
-        if overdue or (every and self.learner.step % every == 0) or self._evaluation_is_due():
-            self._save()
+        return bool((every and self.step % every == 0) or (minutes and time.monotonic() - self.saved_at > 60 * minutes))
 
-    def _evaluation_is_due(self) -> bool:
-        step = self.learner.step
-        return step > self.history.evaluated_step and (step % self.eval_every == 0 or step == self.steps)
-
-    def _evaluate_if_due(self) -> None:
-        if not self._evaluation_is_due():
-            return
-        start, step, model = time.monotonic(), self.learner.step, self.learner.scored_model
-        broadcast_from_main(model.buffers())  # Each rank has BatchNorm statistics of its own.
-        detections = detect_split(model, self.scored_split, self.evaluation.batch_size, self.learner.workers)
-        self.history.evaluated_step = step
-        if not self.logs:
-            return
-        metrics = self.evaluation.score(self.scored_split, detections, final=step == self.steps) | {"step": step}
-        name = self.evaluation.best_by
-        self.history.scores.append({"step": step, name: metrics[name]})
-        log.info("step %d: %s %.4f on %s", step, name, metrics[name], self.scored_split.name)
-        if self.history.best_score is None or metrics[name] > self.history.best_score:
-            self.history.best_score = metrics[name]
-            chosen_by = {"split": self.scored_split.name, "metric": name, "score": metrics[name]}
-            self.writer.write(make_checkpoint(model, step=step, chosen_by=chosen_by, **self.about), self.folder / BEST)
-        if step == self.steps:
-            curves = {"Loss": self.history.losses, "Score": self.history.scores}
-            write_evaluation(self.folder, self.scored_split, detections, metrics, self.evaluation, curves)
-        self.logs.evaluation(step, metrics, prediction_sheet(self.scored_split, detections), time.monotonic() - start)
-        self._save()  # Last, so a run that is killed before this point evaluates again.
-
-    def _save(self) -> None:
-        if not self.logs:
-            return
-        self.logs.board.flush()  # So that the curves reach as far as the checkpoint does.
-        state = {
-            "identity": self.identity,
-            "steps": self.steps,
-            "learner": self.learner.state_dict(),
-            "history": vars(self.history),
-        }
-        checkpoint = make_checkpoint(self.learner.scored_model, step=self.learner.step, **self.about)
-        self.writer.write(checkpoint | {"training": state}, self.folder / LAST)
+    def _save(self, folder: RunFolder) -> None:
+        if self.logs:
+            self.logs.board.flush()  # So that the curves reach as far as the checkpoint does.
+            raw_weights = self.model.state_dict() if self.ema else None  # The checkpoint holds the scored ones anyway.
+            state = {"step": self.step, "raw_weights": raw_weights, **self.update.state_dict()}
+            training = {"steps": self.schedule.steps, "learner": state, "history": vars(self.history)}
+            folder.save_last(self.scored_model, self.step, training)
         self.saved_at = time.monotonic()
-
-
-def is_finished(checkpoint: Checkpoint, steps: int) -> bool:
-    """Whether a stored run has done and scored all of `steps`. A run can be made longer, but not shorter."""
-    state = checkpoint["training"]
-    if steps < state["steps"]:
-        raise DetectorError(
-            f"The run in output_dir is {state['steps']} steps long, and trainer.steps or trainer.epochs now give "
-            f"{steps}. A run can only be made longer."
-        )
-    return state["history"]["evaluated_step"] == steps

@@ -11,16 +11,15 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 import torch
-from omegaconf import DictConfig
 
-from detector.cli.building import build
-from detector.cli.models import fresh_model
-from detector.cli.overrides import training_config
+from detector.cli.settings.resolving import training_settings
 from detector.cli.train import training_batches
 from detector.data.batches import pad_targets
 from detector.data.index import DatasetIndex
+from detector.models.building import build_model
 from detector.models.detector import Detector
 from detector.runtime.devices import choose_device
+from detector.runtime.parts import Settings, build
 from detector.runtime.ranks import current_process
 from detector.structures import Batch, Targets
 
@@ -59,31 +58,31 @@ class Bench:
         gpu = f"{torch.cuda.get_device_name(self.place)}, " if self.on_gpu else ""
         return f"{gpu}{self.cpus} CPU cores, torch {torch.__version__}"
 
-    def config(self, *overrides: str) -> DictConfig:
+    def config(self, *overrides: str) -> Settings:
         base = (
             "data=voc07",
             f"data.root={self.data}",
             f"trainer.device={self.place}",
             f"trainer.batch_size={self.batch}",
         )
-        return training_config(*base, *overrides, *self.overrides)
+        return training_settings(*base, *overrides, *self.overrides)
 
     def model(self, *overrides: str) -> Detector:
         torch.manual_seed(0)
         classes = [str(number) for number in range(self.classes)]
-        return fresh_model(self.config(*overrides), classes, pretrained=False).place(self.place)
+        return build_model(self.config(*overrides), classes).place(self.place)
 
     @cached_property
     def train_split(self) -> DatasetIndex:
-        return build(self.config().data).load("train")[0]
+        return build(self.config()["data"]).load("train")[0]
 
     @cached_property
     def test_split(self) -> DatasetIndex:
-        return build(self.config().data).load("eval")[0]
+        return build(self.config()["data"]).load("eval")[0]
 
     def targets(self, *overrides: str) -> list[Targets]:
         """A few batches of augmented boxes, on the device."""
-        batches = training_batches(self.config(*overrides), self.train_split, size=64, steps=BATCHES)
+        batches = training_batches(self.config(*overrides, "model.size=64"), self.train_split, steps=BATCHES)
         found = [batches[step][0] for step in range(BATCHES)]
         if self.boxes:
             rng = np.random.default_rng(0)

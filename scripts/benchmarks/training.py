@@ -10,18 +10,17 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
-from omegaconf import DictConfig
 from torch import Tensor, nn
 
 from benchmarks import peers
 from benchmarks.common import Bench, Result, first_images, require_same
 from detector.boxes import area
-from detector.cli.building import build
 from detector.cli.train import training_batches
 from detector.data.index import DatasetIndex
 from detector.data.loader import default_workers, load
 from detector.runtime.devices import autocast, training_precision
-from detector.training.learner import Learner
+from detector.runtime.parts import Settings, build
+from detector.training.trainer import Trainer
 
 CHECKED_SAMPLES = 640
 ENLARGED_PICTURES = 32
@@ -32,7 +31,7 @@ def loader(bench: Bench) -> Result:
     warm_up, index = 2 * workers + 1, bench.train_split
 
     def ours(split: DatasetIndex) -> Any:
-        return closing(load(training_batches(bench.config(), split, 300, peers.ENDLESS), range(peers.ENDLESS), workers))
+        return closing(load(training_batches(bench.config(), split, peers.ENDLESS), range(peers.ENDLESS), workers))
 
     def peer(split: DatasetIndex, on_tensors: bool) -> Iterator[Any]:
         return peers.torchvision_loader(peers.TorchvisionSamples(split, on_tensors), bench.batch, workers, pin=False)
@@ -85,7 +84,7 @@ def train_yolov2(bench: Bench) -> Result:
         import lightnet
 
         model, loss = lightnet.models.YoloV2(bench.classes), peers.lightnet_loss(bench.classes).to(bench.place)
-        dataset = training_batches(_config(bench, overrides, batch_size), bench.train_split, 416, peers.ENDLESS)
+        dataset = training_batches(_config(bench, overrides, batch_size), bench.train_split, peers.ENDLESS)
         batches = load(dataset, range(peers.ENDLESS), default_workers(bench.place), bench.on_gpu)
 
         def next_loss() -> Tensor:
@@ -99,7 +98,7 @@ def train_yolov2(bench: Bench) -> Result:
     return _compare(bench, overrides, peer)
 
 
-def _config(bench: Bench, overrides: list[str], batch_size: int) -> DictConfig:
+def _config(bench: Bench, overrides: list[str], batch_size: int) -> Settings:
     # A low rate, because random weights would diverge at the recipe's.
     return bench.config(*overrides, f"trainer.batch_size={batch_size}", "trainer.lr=1e-6")
 
@@ -120,18 +119,18 @@ def _compare(
 
 def _train_ours(bench: Bench, overrides: list[str], warm_up: int) -> tuple[float, dict[str, Any]]:
     start, config, index = bench.now(), _config(bench, overrides, bench.network_batch), bench.train_split
-    settings, recipe, model = build(config.trainer), build(config.recipe), bench.model(*overrides)
+    settings, recipe, model = build(config["trainer"]), build(config["recipe"]), bench.model(*overrides)
     schedule = recipe.fit(len(index), settings.batch_size, lr=settings.lr)
-    batches = training_batches(config, index, model.preprocessing.size, schedule.steps)
-    learner = Learner(model, build(config.model.loss), batches, recipe, schedule, settings)
-    with closing(learner.remaining_batches()) as stream:
-        steps = map(learner.learn, stream)
+    batches = training_batches(config, index, schedule.steps)
+    trainer = Trainer(model, build(config["model"]["loss"]), batches, recipe, schedule, settings)
+    with closing(trainer.remaining_batches()) as stream:
+        steps = map(trainer.learn, stream)
         next(steps)
         details = {"batch_size": settings.batch_size, "first_step_seconds": bench.now() - start}
         if bench.on_gpu:
             torch.cuda.reset_peak_memory_stats()  # cuDNN's first trials take whatever memory there is.
         rate = bench.throughput(steps, settings.batch_size, warm_up)
-    require_same("the number of skipped steps", int(learner.update.bad_streak), 0)
+    require_same("the number of skipped steps", int(trainer.update.bad_streak), 0)
     if bench.on_gpu:
         details["peak_gigabytes"] = torch.cuda.max_memory_allocated() / 1e9
     return rate, details | {"parameters": _trained_parameters(model)}

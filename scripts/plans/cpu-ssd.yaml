@@ -15,7 +15,7 @@ trials:
   another-seed: [recipe=fast, seed=1]
   papers-matching: [recipe=fast, model.loss.priors_per_box=null]
   adamw: [recipe=fast, recipe.optimizer=adamw, recipe.lr=3e-4]
-  adamw-and-papers-matching: [recipe=earlier/fast]
+  adamw-and-papers-matching: [recipe.optimizer=adamw, recipe.lr=3e-4, model.loss.priors_per_box=null]
   no-rescaling: [recipe=fast, recipe.rescale_activations=false]
   no-average: [recipe=fast, recipe.ema_decay=null]
   no-object-prior: [recipe=fast, model.head.object_prior=null]

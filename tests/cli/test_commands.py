@@ -56,12 +56,9 @@ def test_what_a_run_leaves(demo_run):
     assert set(tags["images"]) == {"augmented_samples", "predictions"}
 
     last, best = (torch.load(demo_run / name, weights_only=True) for name in ("last.pt", "best.pt"))
-    assert list(last) == ["format_version", "model", "weights", "about", "training"]
-    assert best["about"]["chosen_by"]["split"] == "test"
-    assert best["about"]["chosen_by"]["score"] == max(
-        point["voc07_map"] for point in last["training"]["history"]["scores"]
-    )
-    assert "detector." not in str([last["model"], last["about"], last["training"]["identity"]])
+    assert list(last) == ["format_version", "settings", "model", "weights", "about", "training"]
+    assert (best["about"]["chosen_by"], best["about"]["step"]) == (None, 400)  # The test split chooses nothing.
+    assert "detector." not in str(last["settings"])
 
 
 @pytest.mark.parametrize(
@@ -80,14 +77,39 @@ def test_what_a_run_leaves(demo_run):
         ("train trainer.batch_size=0", "trainer.batch_size must be above 0"),
         ("train recipe.lr=null", "recipe.lr must be a number"),
         ("train trainer.lr=fast", "trainer.lr must be a number"),
-        ("train recipe.optimizer=adam", "Did you mean adamw?"),
-        ("train recipe=classic", "no settings for model=ssd300"),
+        ("train recipe.optimizer=adam", "must be 'sgd', 'adamw' or 'muon'"),
+        ("train recipe=classic", "preset is no setting of MultiBoxLoss"),
+        ("train recipe=earlier/fast", "CHANGELOG"),
+        ("train model.head.object_prior=0", "model.head.object_prior must be above 0, not 0"),
+        ("train model.head.priors.min_sizes=12", "must be a list"),
+        ("train model.strides=[8,true]", "In model.strides, an entry must be a whole number"),
+        ("train recipe.lr=nan", "recipe.lr must be"),
+        ("train seed=-1", "seed must be 0 or more"),
+        ("train seed=1,2", "Add -m"),
+        ("train -m trainer.stpes=1,2", "Did you mean trainer.steps?"),
+        ("train --epochs 5", "Write trainer.epochs=5"),
+        ("train --batch-size=4", "Write trainer.batch_size=4"),
+        ("train --data sets/data.yaml", "data=custom data.root=sets/data.yaml"),
+        ("train resume=true", "output_dir=FOLDER"),
+        ("train batch=4", "trainer.batch_size"),
+        ("train imgsz=640", "model.size"),
+        ("train data=my-folder", "data=custom data.root=my-folder"),
+        ("train data=path/data.yaml", "data=custom data.root=path/data.yaml"),
+        ("train model=ssd", "Did you mean ssd300"),
+        ("train min_sizes[0]=12", "model.head.priors.min_sizes.0=12"),
+        ("train model.head.priors.min_sizes[0]=12", "model.head.priors.min_sizes.0=12"),
+        ("train model.head.priors.min_sizes.9=12", "min_sizes"),
+        ("train model.size", "key=value"),
+        ("train model=null", "There is no model=null"),
+        ("train trainer=5", "trainer is a group of settings"),
+        ("predict conf=0.5", "Did you mean threshold?"),
+        ("predict model=last.pt", "checkpoint=last.pt"),
+        ("eval conf=0.5", "model.postprocessing.score_threshold"),
         ("train trainer.device=gpu", "auto, cpu, cuda"),
         ("train data=custom", "needs data.root"),
         ("train data=custom data.root=nowhere", "does not exist"),
         ("train yolov2", "key=value"),
         ("eval", "checkpoint=FILE"),
-        ("eval model=ssd300 checkpoint=a.pt", "Leave model= out"),
         ("eval checkpoint=nowhere.pt", "no file nowhere.pt"),
         ("predict sorce=a.jpg", "Did you mean source?"),
     ],
@@ -99,7 +121,7 @@ def test_a_mistake_gets_a_short_message_and_leaves_nothing(arguments, expected):
     assert not list(Path().iterdir())
 
 
-@pytest.mark.parametrize(("argument", "code"), [("--help", 0), ("model=yolo2", 1), ("trainer.steps=x", 1)])
+@pytest.mark.parametrize(("argument", "code"), [("--help", 0), ("model=yolo2", 1), ("model.szie=1", 1)])
 def test_help_and_mistakes_do_not_wait_for_torch(argument, code):
     result = subprocess.run(
         [sys.executable, "-X", "importtime", REPOSITORY / "train.py", argument], capture_output=True, text=True
@@ -136,12 +158,15 @@ def test_fine_tuning_resizes_as_its_own_augmentation_does(quick, demo_runs, tmp_
     cli("train", *quick, start, "augment=darknet", "trainer.steps=1", f"output_dir={tmp_path}")
     preprocessing = detector.load(tmp_path / "last.pt").model.preprocessing
     assert (preprocessing.resize, preprocessing.size) == ("letterbox", 64)
-    assert "holds model=yolov2" in mistake("train", *quick, start, "model=ssd300")
+    assert "has model=yolov2" in mistake("train", *quick, start, "model=ssd300")
 
 
 def test_a_checkpoint_with_no_stored_folder_is_scored_in_the_usual_one(tmp_path):
     exports.devkit(Path("data"), {"test": {"d": exports.SCENES["val"]["d"]}})
-    write_checkpoint(make_checkpoint(model_of("experiment=demo", classes=["cat"]), data="voc"), tmp_path / "model.pt")
+    write_checkpoint(
+        make_checkpoint(model_of("experiment=demo", "data=voc", "data.root=gone", classes=["cat"])),
+        tmp_path / "model.pt",
+    )
     assert "VOC2007/test, 1 images" in cli("eval", f"checkpoint={tmp_path / 'model.pt'}", "data.mirror=nowhere")
 
 
@@ -169,7 +194,7 @@ def test_a_backbone_of_ones_own_loads_when_it_is_named_again(quick, tmp_path):
     own, last = ("--config-dir", tmp_path / "mine", "backbone=own"), tmp_path / "run/last.pt"
     for steps in (1, 2):
         cli("train", *own, *quick, f"trainer.steps={steps}", f"output_dir={last.parent}")
-    assert "backbone of your own" in mistake("eval", f"checkpoint={last}")
+    assert "OwnBackbone is a class of your own" in mistake("eval", f"checkpoint={last}")
     assert "mAP" in cli("eval", *own, f"checkpoint={last}")
     assert detector.load(last, backbone=OwnBackbone([8, 16], width=8)).classes == ["circle", "square", "triangle"]
 
@@ -206,7 +231,7 @@ def test_fitted_anchors_gain_and_their_override_trains(quick, tmp_path):
     assert result["mean_iou"] > max(result["mean_iou_before"], 0.7)
     assert result["override"] in printed
     cli("train", *quick, "model=yolov2", result["override"], "trainer.steps=1", f"output_dir={tmp_path / 'run'}")
-    assert detector.load(tmp_path / "run/last.pt").model.head.arguments["anchors"] == result["anchors"]
+    assert detector.load(tmp_path / "run/last.pt").model.settings["model"]["head"]["anchors"] == result["anchors"]
 
 
 def test_a_profile_says_where_the_time_goes(quick, tmp_path):

@@ -8,15 +8,16 @@ import timm
 import torch
 import torchvision
 
+import detector
 from detector.errors import DetectorError
 from detector.models.backbones.darknet import Darknet19
 from detector.models.backbones.timm_model import TimmBackbone
 from detector.models.backbones.vgg import VGG16
-from detector.models.checkpoint import make_checkpoint, read_checkpoint, restore_model, write_checkpoint
+from detector.models.checkpoint import make_checkpoint, read_checkpoint, write_checkpoint
 from detector.models.layers import RescalableConv, rescale_activations
 from detector.models.weights.files import weights_folder
 from detector.models.weights.transfer import transfer_weights
-from tests.helpers import model_of, write
+from tests.helpers import mistake, model_of, write
 
 IMAGES = torch.from_numpy(np.random.default_rng(0).integers(0, 256, (2, 128, 128, 3), np.uint8))
 
@@ -146,16 +147,21 @@ def test_a_file_cannot_run_code(tmp_path):
 @pytest.mark.parametrize(
     "backbone",
     [
-        {"name": "os.mkdir", "arguments": {"path": "ran"}},
-        {"name": "timm", "arguments": {"name": "local-dir:somewhere", "strides": [8, 16]}},
-        {"name": "timm", "arguments": {"name": "resnet18", "strides": [8, 16], "checkpoint_path": "x"}},
+        {"_target_": "os.mkdir", "path": "ran"},
+        {"_target_": "detector.models.weights.files.Path.mkdir"},
+        {"_target_": "TinyNet", "width": {"_target_": "os.mkdir", "path": "ran"}},
+        {"_target_": "TimmBackbone", "name": "local-dir:somewhere"},
+        {"_target_": "TimmBackbone", "name": "resnet18", "checkpoint_path": "x"},
     ],
 )
 def test_a_checkpoint_can_name_only_known_architectures(backbone, tmp_path):
     checkpoint = make_checkpoint(model_of("experiment=demo"))
-    checkpoint["model"]["backbone"] = backbone
+    checkpoint["settings"]["backbone"] = backbone
+    write_checkpoint(checkpoint, path := tmp_path / "model.pt")
     with pytest.raises(DetectorError, match=r"model\.pt"):
-        restore_model(checkpoint, tmp_path / "model.pt")
+        detector.load(path)
+    assert mistake("export", f"checkpoint={path}")
+    assert not os.listdir()  # noqa: PTH208
 
 
 def test_damaged_and_newer_checkpoints_are_explained(tmp_path):

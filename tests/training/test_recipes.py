@@ -2,18 +2,17 @@ import time
 
 import pytest
 
-from detector.cli.building import build
-from detector.cli.overrides import training_config
+from detector.runtime.parts import build
 from detector.training import profiling
-from tests.helpers import model_of
+from tests.helpers import model_of, settings_of
 
 VOC_IMAGES = 16_551
 
 
 def schedule_of(*overrides):
-    config = training_config(*overrides)
-    settings = build(config.trainer)
-    return settings.batch_size, build(config.recipe).fit(
+    config = settings_of(*overrides)
+    settings = build(config["trainer"])
+    return settings.batch_size, build(config["recipe"]).fit(
         VOC_IMAGES, settings.batch_size, settings.steps, settings.epochs, settings.lr
     )
 
@@ -47,7 +46,7 @@ def test_rates_over_a_run():
 @pytest.mark.parametrize(("recipe", "spared"), [("paper", True), ("classic", False)])
 def test_only_convolution_weights_decay_except_in_classic(recipe, spared):
     overrides = "model=yolov2", "backbone=tiny", "model.head.channels=8", f"recipe={recipe}"
-    optimizer = build(training_config(*overrides).recipe).build_optimizer(model_of(*overrides))
+    optimizer = build(settings_of(*overrides)["recipe"]).build_optimizer(model_of(*overrides))
     decays = {(p.ndim, group["weight_decay"]) for group in optimizer.param_groups for p in group["params"]}
     assert decays == {(4, 5e-4), (1, 0 if spared else 5e-4)}
 

@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from detector.training import run_folder
-from detector.training.learner import Learner
+from detector.training import acceleration, run_folder
+from detector.training.trainer import Trainer
 from tests.helpers import cli, exit_code, mistake, start, start_ranks, wait_for, write
 
 KILLS = int(os.environ.get("DETECTOR_TEST_KILLS", 4))
@@ -53,7 +54,7 @@ def die_inside_a_write(number, descriptor=None):
 
 def die_soon_after_step(number, seconds):
     signal.signal(signal.SIGALRM, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
-    before_call(Learner, "learn", number, lambda *_: signal.setitimer(signal.ITIMER_REAL, seconds))
+    before_call(Trainer, "learn", number, lambda *_: signal.setitimer(signal.ITIMER_REAL, seconds))
 
 
 @pytest.mark.parametrize("model", ["ssd300", "yolov2"])
@@ -94,6 +95,42 @@ def test_a_run_killed_again_and_again_ends_bit_for_bit_as_an_unbroken_one(model,
     assert curves[0] == curves[1]
 
 
+def test_a_run_resumed_on_three_ranks_ends_bit_for_bit_as_an_unbroken_one(quick, tmp_path):
+    """With two ranks the order of a sum makes no difference."""
+    arguments = *quick, "trainer.steps=3", "trainer.batch_size=6"
+    for folder, more in [("unbroken", []), ("broken", ["trainer.max_minutes=1e-6"]), ("broken", [])]:
+        ranks = start_ranks(3, "train", *arguments, *more, f"output_dir={folder}", log=tmp_path / "log")
+        assert [exit_code(process) for process in ranks] == [0] * 3
+    assert "Resuming from step 1" in (tmp_path / "log0").read_text()
+    torch.testing.assert_close(tensors_of(Path("broken")), tensors_of(Path("unbroken")), atol=0, rtol=0)
+
+
+def compile_every_run(failing_rank, failing_pass):
+    """In a child process: compile=auto compiles, and on one rank the compiler fails."""
+    from functorch.compile import nop
+    from torch._dynamo.backends.common import aot_autograd
+
+    def fail(*_):
+        raise RuntimeError("Python.h: No such file or directory")
+
+    compilers = {"fw_compiler": nop, "bw_compiler": nop}
+    if int(os.environ["RANK"]) == failing_rank:
+        compilers[failing_pass] = fail
+    acceleration._worth_compiling = lambda *_: True
+    torch.compile = partial(torch.compile, backend=aot_autograd(**compilers))
+
+
+@pytest.mark.parametrize(("rank", "failing_pass"), [(0, "fw_compiler"), (1, "bw_compiler")])
+def test_when_one_rank_cannot_compile_all_go_on_eagerly(rank, failing_pass, quick, tmp_path):
+    arguments, prepare = [*quick, "model=yolov2", "trainer.steps=2"], partial(compile_every_run, rank, failing_pass)
+    for folder, hook in [("fallen-back", prepare), ("eager", None)]:
+        ranks = start_ranks(2, "train", *arguments, f"output_dir={folder}", log=tmp_path / "log", prepare=hook)
+        assert [exit_code(process) for process in ranks] == [0, 0], (tmp_path / "log1").read_text()
+    assert "goes on eagerly" in (log := Path("fallen-back/train.log").read_text())
+    assert "Python.h" in log
+    torch.testing.assert_close(tensors_of(Path("fallen-back")), tensors_of(Path("eager")), atol=0, rtol=0)
+
+
 def endless(quick, folder):
     return [*quick, "trainer.steps=100000", "trainer.checkpoint_every=3", f"output_dir={folder}"]
 
@@ -126,7 +163,7 @@ def test_a_deadline_under_slurm_requeues_unless_the_job_was_cancelled(state, req
 
 def fill_the_disk_at_step(number):
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    before_call(Learner, "learn", number, lambda *_: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20)))
+    before_call(Trainer, "learn", number, lambda *_: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20)))
 
 
 def test_a_full_disk_ends_the_job_and_leaves_the_last_checkpoint_whole(quick, tmp_path):
@@ -211,7 +248,7 @@ def test_a_stored_run_is_never_harmed_and_can_be_made_longer(quick, tmp_path, mo
     assert "only be made longer" in mistake("train", *arguments, "trainer.steps=3")
     assert "overwritten" in mistake("eval", f"checkpoint={tmp_path / 'run/best.pt'}", arguments[-1])
     monkeypatch.setattr(run_folder, "LOCK_WAIT_SECONDS", 0.1)
-    with run_folder.exclusive(tmp_path / "run"):
+    with FileLock(tmp_path / "run/.lock"):
         assert "Another job" in mistake("train", *arguments, "trainer.steps=9")
     assert {path: path.read_bytes() for path in before} == before
 

@@ -1,21 +1,17 @@
-import contextlib
 import copy
 import os
+from dataclasses import replace
 from functools import partial
-from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from detector.cli.building import build
-from detector.cli.overrides import training_config
+from detector.runtime.parts import build
 from detector.runtime.ranks import process_group
 from detector.structures import Batch
-from detector.training.cuda import CapturedStep
-from detector.training.ema import MovingAverage
-from detector.training.recipe import Recipe
+from detector.training.ema import EMA
 from detector.training.step import INITIAL_LOSS_SCALE, TrainingStep
 from tests.helpers import (
     PROCESSES,
@@ -24,11 +20,12 @@ from tests.helpers import (
     model_of,
     random_images,
     rank_environment,
+    settings_of,
     targets_of,
 )
 
 MODELS = ["ssd300", "yolov2"]
-SGD = Recipe(batch_size=5, lr=0.01, steps=1)
+SGD = replace(build(settings_of()["recipe"]), lr=0.01)
 
 
 def batch_of(images, counts=(3, 1, 9, 0, 0)):
@@ -41,14 +38,14 @@ def step_of(name, recipe=SGD, frozen_statistics=False, **options):
     overrides = "experiment=demo", f"model={name}", "model.size=64", "model.head.output_std=0.02"
     model = model_of(*overrides).place(torch.device("cpu")).train(not frozen_statistics)
     return TrainingStep(
-        model, build(training_config(*overrides).model.loss), recipe.build_optimizer(model), 5, **options
+        model, build(settings_of(*overrides)["model"]["loss"]), recipe.build_optimizer(model), 5, **options
     )
 
 
 @pytest.mark.parametrize("clip_norm", [None, 0.5])
 @pytest.mark.parametrize("name", MODELS)
 def test_steps_equal_the_textbook_loop(name, clip_norm):
-    step = step_of(name, Recipe(batch_size=5, lr=0.01, steps=1, decay_everything=True), clip_norm=clip_norm)
+    step = step_of(name, replace(SGD, decay_everything=True), clip_norm=clip_norm)
     model, (images, targets) = copy.deepcopy(step.model), batch_of(slice(5))
     optimizer, losses = torch.optim.SGD(model.parameters(), 0.01, 0.9, weight_decay=5e-4), []
     for _ in range(2):
@@ -63,24 +60,26 @@ def test_steps_equal_the_textbook_loop(name, clip_norm):
     assert sum(step.read_losses().values()) == pytest.approx(sum(losses).item() / 2, rel=1e-4)
 
 
-def gradients_after(step, parts):
+def gradients_after(step, micro_batches):
     """After one step of SGD, its momentum is the gradient."""
-    step(parts)
+    step(micro_batches)
     return [state["momentum_buffer"] for state in step.optimizer.state.values()]
 
 
 def run_rank(name, rank, port, path):
     os.environ.update(rank_environment(rank, 2, port))
     with process_group(torch.device("cpu")):
-        parts = [batch_of(slice(3, 4)), batch_of(slice(4, 5))] if rank else [batch_of(slice(2)), batch_of(slice(2, 3))]
-        torch.save(gradients_after(step_of(name, frozen_statistics=True), parts), path)
+        micro_batches = (
+            [batch_of(slice(3, 4)), batch_of(slice(4, 5))] if rank else [batch_of(slice(2)), batch_of(slice(2, 3))]
+        )
+        torch.save(gradients_after(step_of(name, frozen_statistics=True), micro_batches), path)
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_passes_and_ranks_give_the_whole_batchs_gradients_though_one_has_no_boxes(name, tmp_path):
+def test_micro_batches_and_ranks_give_the_whole_batchs_gradients_though_one_has_no_boxes(name, tmp_path):
     whole = gradients_after(step_of(name, frozen_statistics=True), [batch_of(slice(5))])
-    in_passes = gradients_after(step_of(name, frozen_statistics=True), [batch_of(slice(3)), batch_of(slice(3, 5))])
-    torch.testing.assert_close(in_passes, whole, atol=1e-6, rtol=1e-4)
+    accumulated = gradients_after(step_of(name, frozen_statistics=True), [batch_of(slice(3)), batch_of(slice(3, 5))])
+    torch.testing.assert_close(accumulated, whole, atol=1e-6, rtol=1e-4)
     port = free_port()
     ranks = [PROCESSES.Process(target=run_rank, args=(name, rank, port, tmp_path / str(rank))) for rank in range(2)]
     for process in ranks:
@@ -92,7 +91,7 @@ def test_passes_and_ranks_give_the_whole_batchs_gradients_though_one_has_no_boxe
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon"])
 def test_a_step_that_is_not_finite_leaves_no_trace(optimizer):
-    recipe = Recipe(batch_size=5, lr=0.01, steps=1, optimizer=optimizer)
+    recipe = replace(SGD, optimizer=optimizer)
     clean, troubled, batch = step_of("yolov2", recipe), step_of("yolov2", recipe), batch_of(slice(5))
     for _ in range(2):
         troubled([batch._replace(images=batch.images * torch.nan)])
@@ -116,8 +115,9 @@ def test_mixed_precision_gives_nearly_the_same_gradients(precision):
 def test_fp16_lowers_its_scale_until_gradients_fit():
     step = step_of("yolov2", precision=torch.float16)
     step.loss_scale.fill_(2.0**22)
-    while not step.good_steps:
+    for _ in range(12):
         step([batch_of(slice(5))])
+    assert 0 < step.good_steps < 12
     assert INITIAL_LOSS_SCALE < step.loss_scale < 2.0**22
     assert all(parameter.isfinite().all() for parameter in step.model.parameters())
 
@@ -156,45 +156,18 @@ class Operators(TorchDispatchMode):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_whole_step_reads_nothing_back_and_sends_nothing_over(name, optimizer):
     """What capturing it as a CUDA graph needs."""
-    step = step_of(name, Recipe(batch_size=5, lr=0.01, steps=1, optimizer=optimizer), clip_norm=1.0)
-    step(parts := [batch_of(slice(5))])
+    step = step_of(name, replace(SGD, optimizer=optimizer), clip_norm=1.0)
+    step(micro_batches := [batch_of(slice(5))])
     with Operators() as operators:
-        step(parts)
+        step(micro_batches)
     unsafe = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
     assert any("_fused_" in str(operator) for operator in operators.seen)
     assert not [op for op in operators.seen if unsafe & set(op.tags) or "lift_fresh" in str(op)]
 
 
-def test_captured_steps_see_each_batch_once(monkeypatch):
-    """With a stand-in for CUDA graphs: a capture runs nothing, and a replay reads the captured memory."""
-    seen, capturing = [], []
-
-    def step(parts):
-        if capturing:
-            capturing[0].replay = lambda: step(parts)
-        else:
-            seen.append(parts[0].images.sum().item())
-
-    @contextlib.contextmanager
-    def capture(graph, *_, **__):
-        capturing.append(graph)
-        yield
-        capturing.clear()
-
-    monkeypatch.setattr(torch, "cuda", mock.MagicMock(graph=capture, CUDAGraph=mock.Mock))
-    captured = CapturedStep(step)
-    batches = [batch_of(slice(2), counts=(1, 20 * (number % 2))) for number in range(12)]
-    for number, batch in enumerate(batches):
-        batch.images[0, 0, 0, 0] = number
-    expected = [batch.images.sum().item() for batch in batches]
-    for batch in batches:
-        captured([batch])
-    assert (seen, len(captured.graphs)) == (expected, 2)
-
-
-def test_the_moving_average_follows_weights_and_statistics():
+def test_the_ema_follows_weights_and_statistics():
     model = model_of("experiment=demo")
-    average, before = MovingAverage(model, 0.9), copy.deepcopy(model.state_dict())
+    average, before = EMA(model, 0.9), copy.deepcopy(model.state_dict())
     for value in model.state_dict().values():
         value += 1
     average.update(step=1000)

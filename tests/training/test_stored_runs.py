@@ -1,29 +1,85 @@
-"""Runs that an earlier release stored go on as that release would have taken them."""
+"""What earlier releases stored opens, predicts and resumes as it did for them."""
 
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+import yaml
 
+import detector
 from tests.helpers import REPOSITORY, cli, golden, mistake, write
+from tests.training.stored_data import scene, write_squares
 
-STORED = golden("runs-0.1.0/runs.json")
+STORED = {
+    f"runs-{release}/{name}": record
+    for release in ("0.1.0", "0.2.0")
+    for name, record in golden(f"runs-{release}/runs.json").items()
+}
+RUNS = [name for name in STORED if "command" in STORED[name]]
+
+
+def path_of(name):
+    return REPOSITORY / f"tests/golden/{name}.pt"
 
 
 def command_of(name):
-    write(Path("run/last.pt"), (REPOSITORY / f"tests/golden/runs-0.1.0/{name}.pt").read_bytes())
-    return "train", *STORED["common"], *STORED["runs"][name]["overrides"], "output_dir=run"
+    """Puts the run in place. The checkpoint that a fine-tuning run started from is gone."""
+    write(Path("run/last.pt"), path_of(name).read_bytes())
+    write_squares(Path("squares"))
+    return [*STORED[name]["command"].split(), "output_dir=run"]
 
 
-@pytest.mark.parametrize("name", STORED["runs"])
-def test_the_same_command_goes_on_with_the_recipe_that_the_run_began_with(name):
+def kernels(checkpoint):
+    weights = checkpoint["training"]["learner"]["raw_weights"] or checkpoint["weights"]
+    return torch.cat([tensor.flatten() for tensor in weights.values() if tensor.ndim == 4])
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_it_predicts_the_same_boxes(name):
+    found, expected = detector.load(path_of(name), threshold=0, device="cpu")(scene(0)[0]), STORED[name]["prediction"]
+    np.testing.assert_allclose(found.scores[:3], expected["scores"], rtol=1e-4)
+    for box, label in zip(expected["boxes"], expected["names"], strict=True):  # Nearly equal scores may swap places.
+        assert label in [found.names[row] for row in np.flatnonzero(abs(found.boxes - box).max(axis=1) < 0.01)]
+
+
+@pytest.mark.parametrize("whole_command", [True, False])
+@pytest.mark.parametrize("name", RUNS)
+def test_it_takes_the_step_that_its_release_would_have(name, whole_command):
+    """One step only: over several, a processor's rounding grows. The update's length tells the recipes apart."""
     command = command_of(name)
-    assert "and keeps it" in cli(*command, "trainer.steps=6")
-    losses = [point["total"] for point in torch.load("run/last.pt")["training"]["history"]["losses"]]
-    assert losses == pytest.approx(STORED["runs"][name]["losses"], rel=1e-3)
-    assert "is finished" in cli(*command, "trainer.steps=6")
+    if not whole_command:
+        command = [word for word in command if word.startswith(("output_dir", "data.root", "trainer.precision"))]
+    cli("train", *command, "trainer.steps=4")
+    before, after = torch.load(path_of(name)), torch.load("run/last.pt")
+    assert after["training"]["history"]["losses"][-1]["total"] == pytest.approx(STORED[name]["loss"], rel=1e-3)
+    assert (kernels(after) - kernels(before)).norm() == pytest.approx(STORED[name]["update_norm"], rel=0.03)
+    assert "is finished" in cli("train", "output_dir=run")
 
 
-@pytest.mark.parametrize(("name", "change"), [("yolov2", "recipe=paper"), ("finetune", "recipe.lr=0.5")])
-def test_a_typed_change_is_still_refused(name, change):
-    assert "recipe.lr was" in mistake(*command_of(name), change, "trainer.steps=6")
+@pytest.mark.parametrize(
+    ("name", "change", "expected"),
+    [
+        ("runs-0.1.0/yolov2", "model=ssd300", "has model=yolov2"),
+        ("runs-0.1.0/finetune", "recipe.lr=0.5", "recipe.lr was 0.0002"),
+    ],
+)
+def test_a_typed_change_is_refused(name, change, expected):
+    assert expected in mistake("train", *command_of(name), change, "trainer.steps=6")
+
+
+def test_a_stored_fine_tuning_run_names_its_real_architecture_and_keeps_its_splits():
+    printed = cli("train", *command_of("runs-0.2.0/fine-tuned"), "trainer.steps=4")
+    assert "8 images" in printed  # It began when val was trained on.
+    settings = yaml.safe_load(Path("run/config.yaml").read_text())
+    assert (settings["model"]["size"], settings["backbone"]["_target_"].rpartition(".")[2]) == (64, "TinyNet")
+
+
+def test_a_stored_best_checkpoint_is_scored_fine_tuned_and_exported():
+    shutil.copy(path_of("runs-0.2.0/best"), "best.pt")
+    write_squares(Path("squares"))
+    assert detector.evaluate("checkpoint=best.pt").metrics["images"] == 4
+    run = detector.train("checkpoint=best.pt", "data=custom", "data.root=squares", "trainer.steps=1")
+    assert run.settings["model"]["head"]["channels"] == 4
+    assert "model.weights" in cli("export", "checkpoint=best.pt", "format=darknet")

@@ -26,7 +26,8 @@ class ErrorKind:
 
 
 class ErrorAnalysis:
-    def __init__(self, index: DatasetIndex, detections: Detections) -> None:
+    def __init__(self, index: DatasetIndex, detections: Detections, threshold: float | None = None) -> None:
+        """Counts are taken at `threshold`, or else at the one with the best F1 on these images."""
         self.index = index
         self.verdicts = verdicts = judge(index, detections)
         self.objects = index.class_counts(~index.ignored)
@@ -34,7 +35,7 @@ class ErrorAnalysis:
         found = verdicts.detections
         self.any_box, self.any_overlap = nearest_boxes(found.boxes, found.images, index.boxes, index.box_images)
         self.wrong = verdicts.counted & ~verdicts.correct
-        self.best = self._best_f1()
+        self.best = self._operating_point(threshold)
         self.shown = verdicts.counted & (found.scores >= self.best.threshold)
 
     def kinds(self) -> dict[str, ErrorKind]:
@@ -89,16 +90,19 @@ class ErrorAnalysis:
             self.index.box_images[not_found], minlength=count
         )
 
-    def _best_f1(self) -> OperatingPoint:
+    def _operating_point(self, threshold: float | None) -> OperatingPoint:
         """Over all classes together."""
         counted = self.verdicts.counted
         scores, hits = self.verdicts.detections.scores[counted], self.verdicts.correct[counted].cumsum()
-        if not len(scores):
-            return OperatingPoint(0, 0, 0, 0)
+        if not len(scores) or scores[0] < (threshold or 0):
+            return OperatingPoint(threshold or 0, 0, 0, 0)
         taken, total = np.arange(1, len(scores) + 1), self.objects.sum()
         f1 = 2 * hits / (taken + total)
-        at = np.where(np.append(scores[1:] < scores[:-1], True), f1, -1).argmax()  # No threshold parts equal scores.
-        return OperatingPoint(float(scores[at]), hits[at] / taken[at], hits[at] / total, f1[at])
+        if threshold is None:
+            is_last_of_equals = np.append(scores[1:] < scores[:-1], True)  # No threshold parts equal scores.
+            threshold = float(scores[np.where(is_last_of_equals, f1, -1).argmax()])
+        at = np.count_nonzero(scores >= threshold) - 1
+        return OperatingPoint(threshold, hits[at] / taken[at], hits[at] / total, f1[at])
 
     def _mend(self, rows: np.ndarray, meant: np.ndarray | None) -> Verdicts:
         """Drops these detections, except that the best one after each object that nothing found becomes correct."""

@@ -25,7 +25,7 @@ RECALLS = np.linspace(0, 1, 101)
 
 
 def write_report(path: Path, index: DatasetIndex, detections: Detections, metrics: Metrics, curves: Curves) -> None:
-    analysis = ErrorAnalysis(index, detections)
+    analysis = ErrorAnalysis(index, detections, metrics.get("threshold"))
     confusion = analysis.confusion()
     occurring = np.flatnonzero((confusion.sum(axis=0) + confusion.sum(axis=1))[:-1])
     confusion = confusion[np.ix_([*occurring, -1], [*occurring, -1])]

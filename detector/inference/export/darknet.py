@@ -47,7 +47,7 @@ def _sections(model: Detector) -> list[Section]:
     layers.append(("route", {"layers": stage_ends[backbone.taps[0]] - len(layers)}))
     layers += [*_layers(head.passthrough), ("reorg", {"stride": 2}), ("route", {"layers": "-1,-4"})]
     layers += _layers(head.merge) + _layers(head.predictor)
-    anchors = head.arguments["anchors"]
+    anchors = model.settings["model"]["head"]["anchors"]
     region = {
         "anchors": ", ".join(f"{float(width)},{float(height)}" for width, height in anchors),
         "classes": len(model.classes),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,6 @@ from detector.preprocessing import Color
 class Backbone(nn.Module):
     """Maps normalised (B, 3, H, W) images to one feature map for each stride that it was asked for."""
 
-    arguments: dict[str, Any]  # The constructor's, for checkpoints.
     # The input that the weights expect, on RGB from 0 to 255. Loading weights may change it.
     mean: Color = (123.675, 116.28, 103.53)
     std: Color = (58.395, 57.12, 57.375)

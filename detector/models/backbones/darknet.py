@@ -9,6 +9,7 @@ from detector.models.backbones.base import StagedBackbone
 from detector.models.layers import DarknetConv
 from detector.models.weights.darknet import load_darknet_weights, read_darknet_floats
 from detector.models.weights.files import WEIGHTS_ADVICE, weights_folder
+from detector.ranges import PositiveInt
 from detector.runtime.downloads import download
 
 WEIGHTS_NAME = "darknet19_448.conv.23"
@@ -33,7 +34,6 @@ class Darknet19(DarknetBackbone):
                 layers += [DarknetConv(wide, narrow, 1), DarknetConv(narrow, wide, 3)]
             stages[stride] = nn.Sequential(*layers)
         super().__init__(stages, strides)
-        self.arguments = {"strides": list(strides)}
 
     def load_pretrained(self, path: Path | None) -> None:
         path = path or download(
@@ -48,7 +48,7 @@ class Darknet19(DarknetBackbone):
 class TinyNet(DarknetBackbone):
     """Under ten thin convolutions: it learns data=shapes on a laptop in a minute."""
 
-    def __init__(self, strides: Sequence[int] = (16, 32), width: int = 16) -> None:
+    def __init__(self, strides: Sequence[int] = (16, 32), width: PositiveInt = 16) -> None:
         stages: dict[int, nn.Module] = {2: DarknetConv(3, width, 3, stride=2)}
         channels = width
         for stride in (4, 8, 16, 32):
@@ -56,4 +56,3 @@ class TinyNet(DarknetBackbone):
             stages[stride] = nn.Sequential(DarknetConv(channels, wider, 3, stride=2), DarknetConv(wider, wider, 3))
             channels = wider
         super().__init__(stages, strides)
-        self.arguments = {"strides": list(strides), "width": width}

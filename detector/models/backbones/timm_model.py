@@ -29,13 +29,13 @@ class TimmBackbone(Backbone):
             raise DetectorError(f"timm's {name} cannot be a backbone: {error}") from error
         self.stage_ends = [module for stride, module in levels.items() if stride <= max(strides)]
         self.mean, self.std = (tuple(255 * x for x in self.net.pretrained_cfg[key]) for key in ("mean", "std"))
-        self.arguments = {"name": name, "strides": list(strides)}
+        self.name = name
 
     def forward(self, images: Tensor) -> list[Tensor]:
         return self.net.forward_intermediates(images, indices=self.taps, stop_early=True, intermediates_only=True)
 
     def load_pretrained(self, path: Path | None) -> None:
-        name, repository = self.arguments["name"], self.net.pretrained_cfg.get("hf_hub_id")
+        name, repository = self.name, self.net.pretrained_cfg.get("hf_hub_id")
         if not (path or repository):
             raise DetectorError(f"timm publishes no weights for {name}. Set backbone.weights to a file, or null.")
         path = path or hub_weights(repository)

@@ -38,7 +38,6 @@ class VGG16(StagedBackbone):
             ),
         }
         super().__init__(stages, strides)
-        self.arguments = {"strides": list(strides)}
         for conv in self.convolutions():
             nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")
             nn.init.zeros_(conv.get_parameter("bias"))

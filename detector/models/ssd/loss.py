@@ -19,7 +19,11 @@ class MultiBoxLoss(nn.Module):
     """Smooth L1 on matched priors, and cross-entropy on them and on the hardest of the rest."""
 
     def __init__(
-        self, iou_threshold: float = 0.5, negatives_per_positive: float = 3, priors_per_box: int | None = None
+        self,
+        iou_threshold: float = 0.5,
+        negatives_per_positive: float = 3,
+        priors_per_box: int | None = None,
+        localization_weight: float = 1.0,
     ) -> None:
         super().__init__()
         require_positive(iou_threshold=iou_threshold, negatives_per_positive=negatives_per_positive)

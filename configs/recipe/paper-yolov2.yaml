@@ -1,0 +1,18 @@
+# @package _global_
+# Darknet's yolov2-voc.cfg and yolov2.cfg.
+defaults:
+  - /augment: darknet
+
+recipe:
+  batch_size: 64
+  lr: 1.0e-3
+  steps: ${if:COCO, 500200, 80200}
+  milestones: ${if:COCO, [400000, 450000], [40000, 60000]}
+  warmup_steps: 1000
+  warmup_power: 4.0
+
+loader:
+  multi_scale:
+    _target_: detector.data.sampler.MultiScale
+    every: 10 # steps
+    ranges: [[0, 320, 608]] # From this fraction of the run on: the smallest and the largest size.

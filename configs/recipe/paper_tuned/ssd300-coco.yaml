@@ -1,3 +1,0 @@
-# @package recipe
-steps: 400000
-milestones: [280000, 360000]

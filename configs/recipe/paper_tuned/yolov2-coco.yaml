@@ -1,3 +1,0 @@
-# @package recipe
-steps: 500200
-milestones: [400000, 450000]

@@ -1,2 +1,0 @@
-# @package model.loss
-priors_per_box: 16

@@ -1,0 +1,67 @@
+# The first screen of each verb's --help.
+train: |
+  Train a detector: python train.py [key=value ...]
+
+    python train.py experiment=demo                        a minute on a laptop, with nothing to download
+    python train.py model=ssd300                           the paper's recipe, on VOC 2007+2012
+    python train.py data=custom data.root=my-folder        your own VOC, COCO or YOLO labels
+    python train.py output_dir=runs/NAME                   resume that run
+    python train.py -m trainer.lr=1e-3,3e-4 recipe=fast    a sweep, which ends with a table
+
+    model=ssd300          or ssd512, yolov2
+    backbone=resnet18     or vgg16, darknet19, resnet50, mobilenetv3
+    data=voc              or voc07, coco, custom; data.root=FOLDER says where it is
+    recipe=paper          or fast, finetune
+    checkpoint=FILE       start from a trained model
+    output_dir=FOLDER     by default, a new folder under runs/
+    trainer.epochs=50     or trainer.steps=1000
+    trainer.batch_size=16 trainer.accumulation=2 splits it, to save memory
+    trainer.lr=0.001      by default, the recipe's, scaled to the batch size
+    trainer.device=cpu    or cuda, cuda:1
+    model.size=512        the input size in pixels
+    --config-dir DIR      adds your own configs; --cfg job prints the settings and stops
+eval: |
+  Score a model, or files of detections: python eval.py [key=value ...]
+
+    python eval.py checkpoint=runs/NAME/last.pt                      on the data that training scored it on
+    python eval.py checkpoint=FILE data=custom data.root=my-folder   on other data
+    python eval.py checkpoint=a.pt,b.pt                              several, in one table; or 'runs/*/last.pt'
+    python eval.py detections=results.json data=coco                 COCO results, or a folder of devkit files
+
+    data.eval=val            the split to score on
+    output_dir=FOLDER        by default, a new folder under runs/
+    evaluation.coco=true     also give COCO's figures
+    trainer.device=cpu       or cuda, cuda:1
+    trainer.precision=fp32   or bf16, fp16
+predict: |
+  Find objects in images or a video: detector predict checkpoint=FILE source=PATH [key=value ...]
+
+    detector predict checkpoint=runs/NAME/last.pt source=photos/ threshold=0.4
+
+    source=PATH          an image, a video, a folder or a quoted glob
+    threshold=0.25       the score that a box must exceed
+    draw=false           write detections.json alone
+    output_dir=FOLDER    by default, a new folder under runs/
+    trainer.device=cpu   or cuda, cuda:1
+check: |
+  Summarise a data set, draw it and list its problems. It takes train's settings.
+
+    detector check data=custom data.root=my-folder
+anchors: |
+  Fit YOLOv2's anchors to the training boxes. It takes train's settings, and count.
+
+    detector anchors data=custom data.root=my-folder count=5 model.size=416
+export: |
+  Write a checkpoint as ONNX or as Darknet files.
+
+    detector export checkpoint=FILE model.postprocessing.score_threshold=0.4
+    detector export checkpoint=FILE format=darknet
+convert: |
+  Make a checkpoint from Darknet's or ssd.pytorch's weights.
+
+    detector convert weights=yolov2-voc.weights output_dir=yolov2-voc
+    detector convert weights=mine.weights cfg=mine.cfg names=mine.names
+fetch: |
+  Download the data and weights that a train command needs, for use offline. It takes train's settings.
+
+    detector fetch model=ssd300 data=voc07

@@ -1,0 +1,120 @@
+"""From settings to objects. A part is a class that a dictionary of settings names under `_target_`.
+
+Configs name a part by its import path. Stored settings hold only its class name, which is looked up among the parts
+that configs name. So a file cannot choose what code runs, and moving a class orphans no file.
+"""
+
+import importlib
+import inspect
+import re
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from detector.errors import DetectorError
+
+Settings = dict[str, Any]
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+CONFIG_FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+OWN = "own:"  # Starts the stored name of a class from outside this package.
+
+
+def build(node: Settings, /, without: Sequence[str] = (), **arguments: Any) -> Any:
+    """Calls a node's `_target_` with its other keys, parts within them built first, and with `arguments`."""
+    part = locate(node["_target_"])
+    arguments = {key: _built(value) for key, value in node.items() if key not in ("_target_", *without)} | arguments
+    try:
+        inspect.signature(part).bind(**arguments)
+    except TypeError as error:
+        raise DetectorError(f"The settings do not fit {part.__name__}: {error}.") from None
+    if part.__module__.startswith("detector."):
+        return part(**arguments)
+    with _users_code(f"Building {part.__name__}"):
+        return part(**arguments)
+
+
+def locate(target: Any) -> Callable[..., Any]:
+    """The class that an import path or a stored name stands for."""
+    if callable(target):
+        return target
+    path = str(target)
+    if "." not in path or path.startswith("detector."):
+        path = packaged_parts().get(stored_name(path), path)
+    module, _, name = path.rpartition(".")
+    if path.startswith(OWN):
+        raise DetectorError(
+            f"{path.removeprefix(OWN)} is a class of your own, which a file cannot ask for. Name it again as you "
+            "did for training, with --config-dir and its option; in Python, pass it to load."
+        )
+    if not module:
+        raise DetectorError(f"There is no part '{name}'. A _target_ is an import path, such as my_module.MyClass.")
+    with _users_code(f"Importing {path}"):
+        return getattr(importlib.import_module(module), name)
+
+
+def stored_name(target: str) -> str:
+    module, _, name = target.rpartition(".")
+    return OWN + name if module and module.partition(".")[0] != "detector" else name
+
+
+def rename_parts(value: Any, rename: Callable[[str], str]) -> Any:
+    """A copy of some settings, with `rename` applied to every `_target_`."""
+    if isinstance(value, dict):
+        return {key: rename(str(v)) if key == "_target_" else rename_parts(v, rename) for key, v in value.items()}
+    return [rename_parts(entry, rename) for entry in value] if isinstance(value, list | tuple) else value
+
+
+def parts_named_in(folders: Iterable[Path]) -> dict[str, str]:
+    """The import path of each part that the configs in these folders name, by its stored name."""
+    texts = (path.read_text("utf-8", "replace") for folder in folders for path in sorted(folder.rglob("*.yaml")))
+    return {stored_name(path): path for text in texts for path in re.findall(r"_target_: *['\"]?(\w+\.[\w.]+)", text)}
+
+
+@cache
+def packaged_parts() -> dict[str, str]:
+    return parts_named_in([CONFIG_FOLDER])
+
+
+def flatten(settings: Settings, prefix: str = "") -> Settings:
+    """Nested dictionaries as one, with dotted keys."""
+    flat = {}
+    for key, value in settings.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def unflatten(flat: Settings) -> Settings:
+    settings: Settings = {}
+    for key, value in flat.items():
+        *parents, name = key.split(".")
+        node = settings
+        for parent in parents:
+            node = node.setdefault(parent, {})
+        node[name] = value
+    return settings
+
+
+def _built(value: Any) -> Any:
+    if isinstance(value, dict):
+        return build(value) if "_target_" in value else {key: _built(entry) for key, entry in value.items()}
+    return [_built(entry) for entry in value] if isinstance(value, list) else value
+
+
+@contextmanager
+def _users_code(action: str) -> Iterator[None]:
+    """Reports a failure in code that is not ours with the lines of that code, and none of ours."""
+    try:
+        yield
+    except DetectorError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        theirs = [frame for frame in frames if frame.filename != __file__ and "importlib" not in frame.filename]
+        lines = "".join([*traceback.format_list(theirs), *traceback.format_exception_only(error)])
+        if isinstance(error, ModuleNotFoundError) and not theirs:
+            lines += "Your modules are looked for in --config-dir, in the current folder and on PYTHONPATH."
+        raise DetectorError(f"{action} failed:\n{lines.rstrip()}") from error

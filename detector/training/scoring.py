@@ -1,0 +1,67 @@
+"""Scoring a model as it trains: on which split, how often, and what the score chooses."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from detector.data.index import DatasetIndex
+from detector.evaluation.metrics import Metrics
+from detector.evaluation.outputs import EvaluationSettings, write_evaluation
+from detector.evaluation.report.errors import ErrorAnalysis
+from detector.evaluation.report.page import Curves
+from detector.evaluation.runner import detect_split
+from detector.models.detector import Detector
+from detector.runtime.ranks import broadcast_from_main, current_process
+from detector.structures import Detections
+from detector.training.settings import TrainerSettings
+
+log = logging.getLogger(__name__)
+
+EVALUATIONS = 10  # In a run, by default; fewer if they would cost more than a few percent of it.
+TRAINED_PER_SCORED_IMAGE = 12
+
+
+@dataclass
+class Scoring:
+    """The validation split chooses best.pt and the threshold, and the test split is then scored once, at the end.
+
+    With no validation split the test split is watched in its place, and chooses nothing. With no test split the
+    validation split is passed as both.
+    """
+
+    val: DatasetIndex | None
+    test: DatasetIndex
+    evaluation: EvaluationSettings
+    trainer: TrainerSettings
+
+    @property
+    def watched(self) -> DatasetIndex:
+        return self.test if self.val is None else self.val
+
+    def interval(self, steps: int) -> int:
+        """The steps between evaluations."""
+        affordable = steps * self.trainer.batch_size // (TRAINED_PER_SCORED_IMAGE * len(self.watched))
+        return self.trainer.eval_every or -(-steps // min(max(affordable, 1), EVALUATIONS))
+
+    def score(self, model: Detector, split: DatasetIndex, final: bool) -> tuple[Detections, Metrics]:
+        """Every rank takes part, and only the main one gets metrics."""
+        broadcast_from_main(model.buffers())  # Each rank has BatchNorm statistics of its own.
+        batch_size, trainer = self.evaluation.batch_size, self.trainer
+        found = detect_split(model, split, batch_size, trainer.workers, trainer.precision, skip_unreadable=True)
+        if not current_process().is_main:
+            return found, {}
+        return found, self.evaluation.score(split, found, final and split is self.test)
+
+    def test_and_report(
+        self, model: Detector, watched: tuple[Detections, Metrics], step: int, curves: Curves, folder: Path
+    ) -> Metrics:
+        """Given the final model's scores on the watched split, writes those on the test split, all but metrics.json."""
+        found, metrics = watched if self.watched is self.test else self.score(model, self.test, final=True)
+        if not current_process().is_main:
+            return {}
+        metrics = metrics | {"step": step}
+        if self.val is not None and self.val is not self.test:
+            threshold = ErrorAnalysis(self.val, watched[0]).best.threshold
+            metrics |= {"threshold": threshold, "threshold_chosen_on": self.val.name}
+        write_evaluation(folder, self.test, found, metrics, self.evaluation, curves)
+        return metrics
