@@ -1,23 +1,27 @@
-"""Muon: momentum in which every direction is given the same length.
+"""Muon: momentum in which every direction is given the same length. The method is Keller Jordan's.
 
-A ReLU's outputs have a large part in common. Adam's steps line up with it, so that at a high rate whole channels of a
-network with no BatchNorm fall silent for good. Muon's steps spread over all directions.
+A ReLU's outputs have a large part in common. Adam's steps line up with it, so that at a high learning rate whole
+channels of a network with no BatchNorm fall silent for good. Muon's steps spread over all directions.
 """
 
+import math
+from collections import defaultdict
 from typing import Any
 
 import torch
 from torch import Tensor
 
-# x -> ax + bx^3 + cx^5, five times over, takes any singular value from 0.003 to 1 to about 1. By Keller Jordan.
+# Five rounds of x -> ax + bx^3 + cx^5 take any singular value between 0.003 and 1 to about 1.
 NEWTON_SCHULZ, ROUNDS = (3.4445, -4.7750, 2.0315), 5
-ADAMW_RMS = 0.2  # Of a typical AdamW update. Matching it lets one rate and one decay serve both.
+ADAMW_RMS = 0.2  # The RMS of a typical AdamW update. Matching it lets one learning rate and one decay serve both.
+MIN_PADDED_SIDE = 128
 
 
 class Muon(torch.optim.AdamW):
-    """Muon for the groups marked `orthogonal`, and AdamW for the rest.
+    """Muon for the parameter groups marked `orthogonal`, and AdamW for the rest.
 
-    torch's own takes no convolutions, and cannot skip a bad step without asking the host.
+    torch's own Muon takes no convolutions, and cannot skip a bad step without asking the host. As with torch's fused
+    optimizers, the caller sets `grad_scale`, which divides the gradients, and `found_inf`, which cancels the step.
     """
 
     grad_scale: Tensor
@@ -25,38 +29,104 @@ class Muon(torch.optim.AdamW):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        good = self.found_inf == 0
-        for group in (group for group in self.param_groups if group["orthogonal"]):
-            lr, momentum = group["lr"] * good, group["betas"][0]
-            for weight in (weight for weight in group["params"] if weight.grad is not None):
-                if not (state := self.state[weight]):
-                    state.update(exp_avg=torch.zeros_like(weight), step=lr.new_zeros(()))  # AdamW loads none without.
-                gradient = torch.where(good, weight.grad / self.grad_scale, state["exp_avg"])
-                average = state["exp_avg"].lerp_(gradient, 1 - momentum)
-                update = orthogonalized(gradient.lerp_(average, momentum).flatten(1))
-                size = ADAMW_RMS * max(update.shape) ** 0.5
-                weight.mul_(1 - lr * group["weight_decay"]).addcmul_(update.reshape_as(weight), lr, value=-size)
-                weight.grad = None  # So that AdamW passes over it.
+        for group in self.param_groups:
+            if group["orthogonal"] and (weights := [weight for weight in group["params"] if weight.grad is not None]):
+                self._update(weights, group["lr"], group["betas"][0], group["weight_decay"])
         return super().step(closure)
 
+    def _update(self, weights: list[Any], lr: Tensor, momentum: float, weight_decay: float) -> None:
+        """Each `_foreach_` call is one operation on a whole list of tensors."""
+        good = self.found_inf == 0
+        updates = [weight.grad.nan_to_num_() for weight in weights]  # A bad step multiplies by 0, but 0 x NaN is NaN.
+        for weight in weights:
+            weight.grad = None  # AdamW then passes over it.
+            if not self.state[weight]:  # AdamW cannot load a state that has no `step`.
+                self.state[weight].update(exp_avg=torch.zeros_like(weight), step=lr.new_zeros(()))
+        averages = [self.state[weight]["exp_avg"] for weight in weights]
 
-def orthogonalized(matrix: Tensor) -> Tensor:
-    """The matrix with the same singular vectors, and singular values near 1."""
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalized(matrix.T).T
-    # Each round multiplies by a polynomial in the small, square gram matrix, so the wide one is needed only twice.
-    matrix = matrix / matrix.norm().clamp(min=1e-12)
-    gram = matrix @ matrix.T
-    product = factor = _polynomial(gram)
+        # 1. Nesterov momentum.
+        torch._foreach_mul_(updates, torch.where(good, self.grad_scale.reciprocal(), 0))
+        torch._foreach_mul_(averages, torch.where(good, momentum, 1))
+        torch._foreach_add_(averages, updates, alpha=1 - momentum)
+        torch._foreach_lerp_(updates, averages, momentum)
+
+        # 2. Give every direction the same length.
+        orthogonalize_(updates, for_gpu=lr.device.type != "cpu")
+
+        # 3. Decay the weights and take the step. An orthogonal matrix has an RMS of 1 / sqrt(its long side).
+        lr = lr * good
+        torch._foreach_mul_(updates, [ADAMW_RMS * math.sqrt(max(_matrix_shape(update))) for update in updates])
+        torch._foreach_mul_(updates, lr)
+        torch._foreach_mul_(weights, 1 - lr * weight_decay)
+        torch._foreach_sub_(weights, updates)
+
+
+def orthogonalize_(tensors: list[Tensor], for_gpu: bool) -> None:
+    """Brings each tensor's singular values near 1, in place. It is read as a matrix with a row for each output.
+
+    A CPU's time goes on arithmetic, so it batches only equal shapes. A GPU's goes on launching operators, so there
+    matrices of similar height are padded into one batch. Rows and columns of zeros stay zero, and change nothing.
+    """
+    batches = defaultdict(list)
+    for tensor in tensors:
+        short, long = sorted(_matrix_shape(tensor))
+        key = (max(2 ** math.ceil(math.log2(short)), MIN_PADDED_SIDE), 0) if for_gpu else (short, long)
+        batches[key].append(tensor)
+
+    for (height, _), members in batches.items():
+        width = max(max(_matrix_shape(tensor)) for tensor in members)
+        batch = members[0].new_zeros(len(members), height, width)
+        places = [_place_in(matrix, tensor) for matrix, tensor in zip(batch, members, strict=True)]
+        torch._foreach_copy_(places, members)
+        batch /= torch.linalg.matrix_norm(batch, keepdim=True).clamp(min=1e-12)  # No singular value now exceeds 1.
+        if for_gpu:
+            # fp16 runs on all tensor cores, and has 3 more bits than bf16. Nothing here grows enough to overflow it.
+            batch.copy_(newton_schulz(batch.half()))
+        elif torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee"):  # type: ignore[attr-defined]
+            batch.copy_(newton_schulz_on_gram(batch))
+        else:  # torch.set_float32_matmul_precision has allowed the CPU to round.
+            batch.copy_(newton_schulz(batch))
+        torch._foreach_copy_(members, places)
+
+
+def newton_schulz(x: Tensor) -> Tensor:
+    """Orthogonalizes wide matrices (N, short, long) of norm at most 1. Rounding errors do not build up."""
+    a, b, c = NEWTON_SCHULZ
+    for _ in range(ROUNDS):
+        gram = x.bmm(x.mT)
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
+
+
+def newton_schulz_on_gram(x: Tensor) -> Tensor:
+    """Gives `newton_schulz`'s result for about a third of the arithmetic, but only in true fp32.
+
+    Each round multiplies x by a polynomial in its small, square Gram matrix. So the rounds can update that matrix
+    alone, and multiply x once at the end. This squares the range of the singular values, which TF32 cannot hold.
+    """
+    a, b, c = NEWTON_SCHULZ
+
+    def polynomial(gram: Tensor) -> Tensor:
+        result = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        result.diagonal(dim1=1, dim2=2).add_(a)
+        return result
+
+    gram = x.bmm(x.mT)
+    product = factor = polynomial(gram)
     for _ in range(ROUNDS - 1):
         gram = factor @ gram @ factor
-        factor = _polynomial(gram)
+        factor = polynomial(gram)
         product = factor @ product
-    return product @ matrix
+    return product @ x
 
 
-def _polynomial(gram: Tensor) -> Tensor:
-    a, b, c = NEWTON_SCHULZ
-    result = torch.addmm(gram, gram, gram, beta=b, alpha=c)
-    result.diagonal().add_(a)
-    return result
+def _matrix_shape(tensor: Tensor) -> tuple[int, int]:
+    return len(tensor), tensor.numel() // len(tensor)
+
+
+def _place_in(matrix: Tensor, tensor: Tensor) -> Tensor:
+    """Returns a view, shaped like `tensor`, of the top left corner of a wide matrix. A tall tensor lies on its side."""
+    rows, columns = _matrix_shape(tensor)
+    corner = matrix[:rows, :columns] if rows <= columns else matrix[:columns, :rows].T
+    # The order of the columns is free. With the input channels last, as they are in memory, copying is fastest.
+    return corner.unflatten(1, (*tensor.shape[2:], -1)).movedim(-1, 1)
