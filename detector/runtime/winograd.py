@@ -14,8 +14,8 @@ from torch.overrides import TorchFunctionMode
 
 # Below these, transforming the tiles costs what the fewer multiplications save.
 MIN_CHANNELS, MIN_SIDE, MIN_PIXELS = 128, 10, 1024
-TILES_AT_ONCE = 400  # So that the work stays in the cache. That is too little to share among many threads.
-MAX_THREADS = 8
+TILES_AT_ONCE = 400  # So that the work stays in the cache.
+MAX_THREADS = 8  # That is too little work to share among more.
 
 # One axis of each transform, for the interpolation points 0, 1, -1, 2, -2 and infinity.
 _INPUT = [
@@ -35,7 +35,7 @@ INPUT, KERNEL, OUTPUT = _on_both_axes(_INPUT), _on_both_axes(_KERNEL_TIMES_24) /
 
 
 def winograd_suits(device: torch.device, precision: torch.dtype) -> bool:
-    """Fewer bits than fp32's would not survive the transforms."""
+    """Says whether Winograd's method is both fast and accurate here. Its transforms need all of fp32's bits."""
     return device.type == "cpu" and precision == torch.float32 and torch.get_num_threads() <= MAX_THREADS
 
 
@@ -44,9 +44,9 @@ def fastest_convolutions(device: torch.device, precision: torch.dtype) -> Abstra
 
 
 class WinogradConvolutions(TorchFunctionMode):
-    """Within it, the convolutions that gain are done this way.
+    """A context in which every 3x3 convolution that is large enough to gain uses Winograd's method.
 
-    With gradients off it remembers kernels, so weights must then not change.
+    While gradients are off it caches the transformed kernels, so the weights must then not change.
     """
 
     def __init__(self) -> None:
@@ -73,7 +73,7 @@ def _gains(features: Tensor, weight: Tensor) -> bool:
 
 
 class _Convolution(torch.autograd.Function):
-    """Both gradients are convolutions too, and save as much."""
+    """A convolution whose two gradients, being convolutions too, also use Winograd's method."""
 
     @staticmethod
     def forward(ctx: Any, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -38,6 +38,34 @@ def test_gradients_are_torchs_own_as_the_weights_change(shape):
         torch.nn.init.normal_(conv.weight)
 
 
-@pytest.mark.parametrize(("device", "precision"), [("cpu", torch.bfloat16), ("cuda", torch.float32)])
-def test_it_is_for_fp32_on_a_cpu_alone(device, precision):
-    assert not isinstance(fastest_convolutions(torch.device(device), precision), WinogradConvolutions)
+@pytest.mark.parametrize(
+    ("device", "precision", "threads", "chosen"),
+    [
+        ("cpu", torch.float32, 1, True),
+        ("cpu", torch.float32, 8, True),
+        ("cpu", torch.float32, 9, False),
+        ("cpu", torch.bfloat16, 1, False),
+        ("cuda", torch.float32, 1, False),
+    ],
+)
+def test_it_is_chosen_for_fp32_on_a_cpu_with_few_threads(device, precision, threads, chosen, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    assert isinstance(fastest_convolutions(torch.device(device), precision), WinogradConvolutions) == chosen
+
+
+@pytest.mark.parametrize(
+    ("shape", "out_channels", "chosen"),
+    [
+        ((1, 128, 32, 32), 128, True),
+        ((11, 128, 10, 10), 128, True),
+        ((1, 127, 32, 32), 128, False),
+        ((1, 128, 32, 32), 127, False),
+        ((1, 128, 31, 33), 128, False),
+        ((4, 128, 9, 40), 128, False),
+    ],
+)
+def test_only_large_convolutions_are_taken_over(shape, out_channels, chosen):
+    conv = torch.nn.Conv2d(shape[1], out_channels, 3, padding=1)
+    with WinogradConvolutions():
+        output = conv(torch.zeros(shape))
+    assert (output.grad_fn.name() == "_ConvolutionBackward") == chosen
