@@ -2,21 +2,56 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from detector.errors import DetectorError
+
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
     from torch import Tensor, device
+
+MIN_PADDED_BOXES, MAX_PADDING_STEP = 8, 64
+MAX_FRACTION = 2  # A box may stick out of its image, but a coordinate beyond this must be in pixels.
 
 
 class Targets(NamedTuple):
     """The true boxes of B images, each padded with zeros to G."""
 
-    boxes: Tensor  # (B, G, 4) xyxy, fractions of the input
+    boxes: Tensor  # (B, G, 4) xyxy, in fractions of the input
     labels: Tensor  # (B, G), counting from 0
     mask: Tensor  # (B, G), false on padding
+
+    @staticmethod
+    def from_lists(boxes: Sequence[Tensor | ArrayLike], labels: Sequence[Tensor | ArrayLike]) -> Targets:
+        """Pads each image's xyxy boxes (N, 4), in fractions of the input, and its labels (N,). N may be 0.
+
+        G is 8, 16, 32 or a multiple of 64, so that few shapes occur. The result is on the CPU; `to` moves it.
+        """
+        import torch  # Imported late, so that commands which run no model start quickly.
+
+        counts, label_counts = ([np.shape(entry)[0] for entry in entries] for entries in (boxes, labels))
+        if counts != label_counts:
+            raise DetectorError(f"The images have {counts} boxes, but {label_counts} labels.")
+        most = max([MIN_PADDED_BOXES, *counts])
+        step = min(2 ** math.ceil(math.log2(most)), MAX_PADDING_STEP)
+        mask = torch.arange(math.ceil(most / step) * step) < torch.tensor(counts)[:, None]
+        padded = Targets(torch.zeros(*mask.shape, 4), torch.zeros(mask.shape, dtype=torch.long), mask)
+        for image, count in enumerate(counts):
+            padded.boxes[image, :count] = torch.as_tensor(boxes[image]).reshape(count, 4)
+            padded.labels[image, :count] = torch.as_tensor(labels[image])
+        if (padded.boxes > MAX_FRACTION).any():
+            raise DetectorError(
+                f"Boxes must be in fractions of the input, but one reaches {padded.boxes.max():g}. "
+                "Divide pixels by the image's width and height."
+            )
+        return padded
+
+    def to(self, device: device | str) -> Targets:
+        return Targets(*(tensor.to(device, non_blocking=True) for tensor in self))
 
 
 class Batch(NamedTuple):
@@ -24,21 +59,25 @@ class Batch(NamedTuple):
     targets: Targets
 
     def to(self, device: device) -> Batch:
-        images, *targets = (part.to(device, non_blocking=True) for part in self.tensors())
-        return Batch(images, Targets(*targets))
+        return Batch(self.images.to(device, non_blocking=True), self.targets.to(device))
 
     def tensors(self) -> tuple[Tensor, ...]:
         return (self.images, *self.targets)
 
 
 class Loss(NamedTuple):
-    """Named sums over a batch, and the count to divide them by.
+    """The terms of a loss, each summed over a batch, and the count to divide them by.
 
-    The division is left to the caller, because the whole batch may be spread over several passes or GPUs.
+    They are kept apart because a batch may be spread over micro-batches or GPUs, whose counts must be added first.
     """
 
     sums: dict[str, Tensor]
     normalizer: Tensor
+
+    @property
+    def total(self) -> Tensor:
+        """The scalar to call `backward` on. A count of 0, as in a batch with no boxes, is taken as 1."""
+        return sum(self.sums.values()) / self.normalizer.clamp(min=1)
 
 
 class Detections(NamedTuple):

@@ -1,4 +1,4 @@
-"""Draws the pictures in docs/ with the code that training runs."""
+"""Draws the figures in docs/ with the code that training runs."""
 
 from pathlib import Path
 
@@ -7,29 +7,30 @@ import numpy as np
 import torch
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
+from omegaconf import OmegaConf
+from torch.nn import functional as F
 
-from detector.cli.building import build
-from detector.cli.overrides import training_config
-from detector.data.batches import pad_targets
 from detector.data.shapes import draw_scene
-from detector.models.geometry import around
-from detector.models.ssd.cross_entropy import cross_entropy
+from detector.models.geometry import cxcywh_to_xyxy
 from detector.models.ssd.loss import MultiBoxLoss
 from detector.models.ssd.matching import UNMATCHED, match_priors
+from detector.models.ssd.priors import PriorBox
 from detector.models.yolov2.head import YoloOutput
 from detector.models.yolov2.loss import YoloLoss
 from detector.models.yolov2.target import build_target
+from detector.structures import Targets
 
-FOLDER = Path(__file__).resolve().parents[1] / "docs" / "figures"
+REPOSITORY = Path(__file__).resolve().parents[1]
+FOLDER = REPOSITORY / "docs" / "figures"
 COLORS = ["#00e5ff", "#ffd600", "#ff4fd8", "#76ff03", "#ff9100", "#b388ff"]
-PICTURE, OBJECTS = draw_scene(np.random.default_rng(17), 300)
-TARGETS = pad_targets([(np.array([box for _, box in OBJECTS]) / 300, np.zeros(len(OBJECTS)))])
+IMAGE, OBJECTS = draw_scene(np.random.default_rng(17), 300)
+TARGETS = Targets.from_lists([np.array([box for _, box in OBJECTS]) / 300], [np.zeros(len(OBJECTS))])
 
 
 def panels(*titles: str, cells: list[int] | None = None) -> list[Axes]:
     _, row = plt.subplots(1, len(titles), figsize=(3.3 * len(titles), 3.6), layout="constrained")
     for number, (axes, title) in enumerate(zip(row, titles, strict=True)):
-        axes.imshow(PICTURE // 2 + 20, extent=(0, 1, 1, 0))
+        axes.imshow(IMAGE // 2 + 20, extent=(0, 1, 1, 0))
         axes.set_title(title, fontsize=10)
         axes.set(xlim=(0, 1), ylim=(1, 0), xticks=[], yticks=[])
         for line in np.linspace(0, 1, cells[number] + 1) if cells else []:
@@ -49,9 +50,8 @@ def save(name: str) -> None:
 
 
 def draw_ssd() -> None:
-    prior_box = build(training_config("model=ssd300").model.head.priors)
-    cxcywh, maps = prior_box.generate(), prior_box.feature_maps
-    priors = around(cxcywh[:, :2], cxcywh[:, 2:])
+    prior_box = PriorBox()
+    priors, maps = cxcywh_to_xyxy(prior_box.generate()), prior_box.feature_maps
     by_map = priors.split([cells**2 * len(prior_box.shapes(level)) for level, cells in enumerate(maps)])
     levels = [0, 1, 2, 4]
     titles = [f"{maps[level]} x {maps[level]} map: {len(by_map[level])} priors" for level in levels]
@@ -63,7 +63,7 @@ def draw_ssd() -> None:
     matches = match_priors(TARGETS, priors)
     positive = matches != UNMATCHED
     logits = torch.randn(1, len(priors), 4, generator=torch.Generator().manual_seed(0))
-    negative = MultiBoxLoss().hard_negatives(cross_entropy(logits, positive.long()), positive)
+    negative = MultiBoxLoss().hard_negatives(F.cross_entropy(logits.mT, positive.long(), reduction="none"), positive)
     truth, matched, mined = panels(
         "True boxes", f"{positive.sum()} positive priors", f"{negative.sum()} hard negatives, untrained"
     )
@@ -75,13 +75,13 @@ def draw_ssd() -> None:
 
 
 def draw_yolov2() -> None:
-    anchors = torch.tensor(training_config("model=yolov2").model.head.anchors)
+    anchors = torch.tensor(OmegaConf.load(REPOSITORY / "configs/model/yolov2.yaml").model.head.anchors)
     raw = torch.zeros(1, 13 * 13 * len(anchors), 8)  # With t = 0, every slot predicts its anchor.
     raw[..., 4] = -2
     raw[0, (2 * 13 + 2) * len(anchors), 4] = 1  # One false alarm, in row 2 and column 2.
     raw.requires_grad_()
-    output, loss = YoloOutput(raw, anchors, (13, 13)), YoloLoss("darknet")
-    boxes, target = output.boxes_in_cells()[0].detach() / 13, build_target(output, TARGETS, loss.preset)
+    output, loss = YoloOutput(raw, anchors, (13, 13)), YoloLoss()
+    boxes, target = output.boxes_in_cells()[0].detach() / 13, build_target(output, TARGETS)
     titles = (
         "The five anchors of one cell",
         "Responsible slots, and true boxes in white",
@@ -97,7 +97,7 @@ def draw_yolov2() -> None:
     outline(spared, boxes[target.ignored[0]], "#b0bec5", width=0.8)
     save("yolov2-assignment.jpg")
 
-    terms = loss(output, TARGETS, torch.tensor(loss.preset.anchor_warmup_images)).sums
+    terms = loss(output, TARGETS).sums
     for axes, term in zip(
         panels(*(f"Gradient of the {name} loss" for name in terms), cells=[13] * 3), terms.values(), strict=True
     ):

@@ -3,19 +3,15 @@
 import torch
 from torch import Tensor
 
-MAX_LOG_SCALE = 10.0  # Keeps exp() finite on an untrained model's outputs.
+MAX_LOG_SCALE = 10.0
 
 
-def around(centre: Tensor, size: Tensor, dim: int = -1) -> Tensor:
-    """x and y, and width and height, along `dim` -> xyxy along it."""
-    half = size / 2
-    return torch.cat([centre - half, centre + half], dim)
+def cxcywh_to_xyxy(boxes_cxcywh: Tensor) -> Tensor:
+    """Converts boxes (..., 4) from centre x, centre y, width and height to left, top, right and bottom."""
+    centre, size = boxes_cxcywh.split(2, dim=-1)
+    return torch.cat([centre - size / 2, centre + size / 2], dim=-1)
 
 
-def grown(size: Tensor, log_scale: Tensor) -> Tensor:
-    return size * log_scale.clamp(max=MAX_LOG_SCALE).exp()
-
-
-def planar(boxes: Tensor) -> Tensor:
-    """The same (..., 4) boxes with each coordinate together in memory, so that a large IoU vectorises."""
-    return torch.stack(boxes.unbind(dim=-1)).movedim(0, -1)
+def bounded_exp(log_scale: Tensor) -> Tensor:
+    """Returns exp(log_scale), capped so that an untrained network's boxes stay finite."""
+    return log_scale.clamp(max=MAX_LOG_SCALE).exp()

@@ -18,7 +18,7 @@ class DarknetConv(nn.Sequential):
 
 
 class RescalableConv(nn.Conv2d):
-    """A convolution before a ReLU, with no normalisation, whose starting scale means nothing."""
+    """Marks a convolution that `rescale_activations` may scale: one before a ReLU, with no normalisation."""
 
 
 @contextmanager

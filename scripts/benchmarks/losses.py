@@ -9,17 +9,18 @@ from torch import Tensor
 from torchvision.ops import box_convert, box_iou
 
 from benchmarks import peers
-from benchmarks.common import Bench, Result, as_head_gives, require_same
-from detector.cli.building import build
+from benchmarks.common import Bench, Result, require_same
 from detector.models.ssd.head import SSDOutput
+from detector.models.ssd.loss import MultiBoxLoss
+from detector.models.ssd.priors import PriorBox
 from detector.models.yolov2.head import YoloOutput
+from detector.models.yolov2.loss import YoloLoss
 from detector.structures import Targets
 from detector.training.compiling import compile_loss
 
 
 def ssd_loss(bench: Bench) -> Result:
-    config, batches = bench.config(), bench.targets()
-    priors = build(config.model.head.priors).generate().to(bench.place)
+    batches, priors = bench.targets(), PriorBox().generate().to(bench.place)
     rows = torch.randn(bench.batch, len(priors), 5 + bench.classes, device=bench.place)
     offsets, logits = (part.contiguous().requires_grad_() for part in rows.split([4, 1 + bench.classes], dim=-1))
     model, anchors = peers.torchvision_ssd(bench.classes), 300 * box_convert(priors, "cxcywh", "xyxy")
@@ -35,10 +36,9 @@ def ssd_loss(bench: Bench) -> Result:
         outputs = {"bbox_regression": offsets, "cls_logits": logits}
         return torch.add(*model.compute_loss(targets, outputs, [anchors] * len(targets), matches).values())
 
-    ours = [as_head_gives(part).requires_grad_() for part in (offsets, logits)]
-    output = SSDOutput(ours[0], ours[1], priors, (0.1, 0.2))
+    output = SSDOutput(offsets, logits, priors)
     theirs = [partial(peer, peers.torchvision_targets(targets)) for targets in batches]
-    return _compare(bench, build(config.model.loss), output, batches, theirs, ours, [offsets, logits])
+    return _compare(bench, MultiBoxLoss(), output, batches, theirs, [offsets, logits], [offsets, logits])
 
 
 def yolo_loss(bench: Bench) -> Result:
@@ -48,7 +48,7 @@ def yolo_loss(bench: Bench) -> Result:
     loss = peers.lightnet_loss(bench.classes).to(bench.place)
     output = YoloOutput(raw, torch.tensor(config.model.head.anchors, device=bench.place), (13, 13))
     theirs = [partial(loss, grid.requires_grad_(), peers.lightnet_targets(targets)) for targets in batches]
-    return _compare(bench, build(config.model.loss), output, batches, theirs, [raw], [grid])
+    return _compare(bench, YoloLoss(), output, batches, theirs, [raw], [grid])
 
 
 def _compare(
@@ -61,11 +61,9 @@ def _compare(
     peer_inputs: list[Tensor],
 ) -> Result:
     """The headline is the compiled loss, as in a full recipe; `eager` is that of a short run."""
-    images_seen = torch.tensor(100_000, device=bench.place)
 
     def total(layer: Any, targets: Targets) -> Tensor:
-        sums, normalizer = layer(output, targets, images_seen)
-        return sum(sums.values()) / normalizer
+        return layer(output, targets).total
 
     def backward_of(totals: Sequence[Callable[[], Tensor]], inputs: list[Tensor]) -> Callable[[], None]:
         def run() -> None:

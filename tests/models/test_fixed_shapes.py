@@ -1,6 +1,6 @@
 """A step that runs on the meta device, and compiles whole, reads nothing back and has no data-dependent shape.
 
-The compiled kernels themselves are run in tests/training/test_step.py.
+The compiled kernels themselves are built and run by scripts/build_kernels.py.
 """
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 
 from detector.cli.building import build
 from detector.cli.overrides import training_config
+from detector.models.yolov2.loss import YoloLoss
 from tests.helpers import model_of, random_images, targets_of
 
 SETUPS = [
@@ -27,11 +28,11 @@ def test_forward_loss_and_backward_need_no_values(overrides, compiled):
     targets = targets_of(random_images(np.random.default_rng(0), [3, 0]))
 
     def total(images, targets, images_seen):
-        sums, normalizer = loss(model(images), targets, images_seen)
-        return sum(sums.values()) / normalizer
+        progress = {"images_seen": images_seen} if isinstance(loss, YoloLoss) else {}
+        return loss(model(images), targets, **progress).total
 
     torch._dynamo.reset()
     run = torch.compile(total, fullgraph=True, dynamic=False, backend="eager") if compiled else total
     images = torch.zeros(2, size, size, 3, dtype=torch.uint8, device="meta")
-    run(images, targets._make(part.to("meta") for part in targets), torch.tensor(0, device="meta")).backward()
+    run(images, targets.to("meta"), torch.tensor(0, device="meta")).backward()
     assert all(parameter.grad.shape == parameter.shape for parameter in model.parameters())

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -9,24 +11,23 @@ from detector.errors import DetectorError
 from detector.models.ssd.head import L2Norm, SSDOutput
 from detector.models.ssd.loss import MultiBoxLoss
 from detector.models.ssd.matching import UNMATCHED, match_priors
-from detector.models.ssd.priors import decode, encode
+from detector.models.ssd.priors import PriorBox, decode, encode
 from tests.helpers import golden, model_of, normal, random_images, targets_of
 
 GOLDEN = golden("ssd300.json")
-VARIANCES = (0.1, 0.2)
 
 
 def prior_box(*overrides):
     return build(training_config(*overrides).model.head.priors)
 
 
-PRIORS = prior_box().generate()
+PRIORS = PriorBox().generate()
 PRIORS_XYXY = box_convert(PRIORS, "cxcywh", "xyxy")
 
 
 @pytest.mark.parametrize("kind", ["clipped", "unclipped"])
 def test_priors_are_the_originals(kind):
-    priors, expected = prior_box(f"model.head.priors.clip={kind == 'clipped'}").generate(), GOLDEN["priors"]
+    priors, expected = PriorBox(clip=kind == "clipped").generate(), GOLDEN["priors"]
     assert len(priors) == expected["count"]
     np.testing.assert_allclose(priors[expected["rows"]], expected[kind], rtol=1e-4)
     np.testing.assert_allclose(priors.double().sum(dim=0), expected[f"{kind}_column_sums"], rtol=1e-4)
@@ -45,10 +46,18 @@ def test_prior_sizes_follow_the_papers_rule(model, data, first, low):
     assert priors.max_sizes == pytest.approx(sizes[1:])
 
 
-@pytest.mark.parametrize(("change", "message"), [("variances=[0.1,0]", "positive"), ("steps=[8,16]", "one entry")])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"variances": (0.1, 0)}, "positive"), ({"min_sizes": [0] * 6}, "positive"), ({"steps": [8, 16]}, "one entry")],
+)
 def test_unsound_priors_are_refused(change, message):
     with pytest.raises(DetectorError, match=message):
-        prior_box(f"model.head.priors.{change}")
+        PriorBox(**change)
+
+
+def test_a_network_with_another_number_of_maps_is_refused():
+    with pytest.raises(DetectorError, match="gives 2 feature maps"):
+        PriorBox().generate([38, 19])
 
 
 def test_matches_losses_and_gradients_are_the_originals():
@@ -58,11 +67,11 @@ def test_matches_losses_and_gradients_are_the_originals():
         positives = (matches != UNMATCHED).nonzero()[:, 0]
         assert positives.tolist() == expected["positive_priors"][image]
         assert (targets.labels[image, matches[positives]] + 1).tolist() == expected["positive_classes"][image]
-        first = encode(targets.boxes[image, None], matches.clamp(min=0)[None], PRIORS, VARIANCES)[0, positives[0]]
+        first = encode(targets.boxes[image, matches[positives]], PRIORS[positives])[0]
         assert first.tolist() == pytest.approx(expected["first_positive_offsets"][image], rel=1e-4)
 
     offsets, logits = normal(1, (3, 8732, 4)).requires_grad_(), normal(2, (3, 8732, 21), 2).requires_grad_()
-    sums, normalizer = MultiBoxLoss()(SSDOutput(offsets, logits, PRIORS, VARIANCES), targets, torch.tensor(0))
+    sums, normalizer = MultiBoxLoss()(SSDOutput(offsets, logits, PRIORS), targets)
     (sum(sums.values()) / normalizer).backward()
     found = {f"{name}_loss": (value / normalizer).item() for name, value in sums.items()}
     found |= {"offsets_grad_l1": offsets.grad.abs().sum().item(), "logits_grad_l1": logits.grad.abs().sum().item()}
@@ -99,6 +108,45 @@ def test_batched_matching_equals_caffes_loop(seed, per_box):
         assert matches.tolist() == caffe_matches(image["boxes"], priors, per_box)
 
 
+def slow_loss(offsets, logits, priors, images, per_box, alpha):
+    """The paper's equations 1 to 3, one image and one prior at a time."""
+    localization = confidence = positives = 0
+    for image, own_offsets, own_logits in zip(images, offsets, logits, strict=True):
+        matches = caffe_matches(image["boxes"], box_convert(priors, "cxcywh", "xyxy"), per_box)
+        log_probabilities = (own_logits.exp() / own_logits.exp().sum(dim=1, keepdim=True)).log()
+        matched = [(prior, box) for prior, box in enumerate(matches) if box != UNMATCHED]
+        for prior, box in matched:
+            (x1, y1, x2, y2), (x, y, w, h) = image["boxes"][box], priors[prior].tolist()
+            wanted = [((x1 + x2) / 2 - x) / w / 0.1, ((y1 + y2) / 2 - y) / h / 0.1]
+            wanted += [math.log((x2 - x1) / w) / 0.2, math.log((y2 - y1) / h) / 0.2]
+            for error in (own_offsets[prior] - torch.tensor(wanted, dtype=torch.float64)).abs():
+                localization += error**2 / 2 if error < 1 else error - 0.5
+            confidence -= log_probabilities[prior, image["labels"][box] + 1]
+        background = log_probabilities[:, 0].tolist()
+        negatives = sorted((prior for prior, box in enumerate(matches) if box == UNMATCHED), key=background.__getitem__)
+        confidence -= log_probabilities[negatives[: 3 * max(len(matched), 1)], 0].sum()
+        positives += len(matched)
+    return (confidence + alpha * localization) / positives
+
+
+@pytest.mark.parametrize(
+    ("per_box", "alpha", "maps"), [(None, 1.0, None), (16, 2.5, None), (16, 1.0, [3, 2, 1, 1, 1, 1])]
+)
+def test_the_loss_and_every_element_of_its_gradients_equal_a_slow_loop(per_box, alpha, maps):
+    """With the small maps an image has fewer negatives than it wants."""
+    rng = np.random.default_rng(0)
+    priors = PriorBox().generate(maps)
+    priors *= torch.from_numpy(rng.uniform(0.99, 1.01, priors.shape))  # So that no two priors tie for a box.
+    images = random_images(rng, [3, 0, 12])
+    inputs = normal(1, (3, len(priors), 4)).requires_grad_(), normal(2, (3, len(priors), 21), 2).requires_grad_()
+    loss = MultiBoxLoss(priors_per_box=per_box, localization_weight=alpha)
+    found = loss(SSDOutput(*inputs, priors), targets_of(images)).total
+    expected = slow_loss(*(tensor.double() for tensor in (*inputs, priors)), images, per_box, alpha)
+    assert found.item() == pytest.approx(expected.item(), rel=1e-5)
+    gradients = [torch.autograd.grad(total, inputs) for total in (found, expected)]
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-7)
+
+
 def test_of_two_boxes_that_want_one_prior_the_loser_takes_its_next_best():
     priors = torch.tensor([[0, 0, 0.4, 0.4], [0, 0, 0.8, 0.8], [0.9, 0.9, 1, 1]])
     targets = targets_of([{"boxes": [[0, 0, 0.3, 0.3], [0, 0, 0.39, 0.39]], "labels": [0, 0]}])
@@ -115,8 +163,8 @@ def test_a_box_takes_more_priors_but_none_that_hardly_sees_it(per_box, expected)
 
 def test_images_with_no_boxes_teach_their_three_hardest_negatives():
     logits = normal(0, (2, 8732, 5)).requires_grad_()
-    output = SSDOutput(normal(1, (2, 8732, 4)), logits, PRIORS, VARIANCES)
-    sums, normalizer = MultiBoxLoss()(output, targets_of(random_images(np.random.default_rng(0), [0, 0])), None)
+    output = SSDOutput(normal(1, (2, 8732, 4)), logits, PRIORS)
+    sums, normalizer = MultiBoxLoss()(output, targets_of(random_images(np.random.default_rng(0), [0, 0])))
     hardest = (-logits.log_softmax(dim=-1)[..., 0]).topk(3).values.sum()
     assert (sums["localization"], normalizer) == (0, 0)
     assert sums["confidence"].item() == pytest.approx(hardest.item())
@@ -129,8 +177,8 @@ def test_tied_negatives_are_still_three_a_positive():
 
 def test_decoding_undoes_encoding():
     boxes = torch.tensor(random_images(np.random.default_rng(0), [8732])[0]["boxes"])
-    offsets = encode(boxes[None], torch.arange(8732)[None], PRIORS, VARIANCES)
-    torch.testing.assert_close(decode(offsets, PRIORS, VARIANCES)[0], boxes)
+    offsets = encode(boxes[None], PRIORS)
+    torch.testing.assert_close(decode(offsets, PRIORS)[0], boxes)
 
 
 def test_l2_norm_survives_half_precision():
@@ -159,7 +207,24 @@ def test_priors_follow_the_real_feature_maps(overrides, count):
     assert output.priors_cxcywh.shape == (count, 4)
 
 
+def test_each_prior_gets_the_outputs_of_its_own_cell_and_shape():
+    head = model_of("experiment=demo").head
+    seen = []
+    for predictor in head.predictors:
+        predictor.register_forward_hook(lambda _, __, output: seen.append(output[0]))
+    channels = [predictor.in_channels for predictor in head.predictors]
+    output = head([normal(0, (1, channels[0], 16, 16)), normal(1, (1, channels[1], 8, 8))])
+    expected = [
+        outputs
+        for values in seen
+        for row in range(values.shape[1])
+        for column in range(values.shape[2])
+        for outputs in values[:, row, column].split(25)
+    ]
+    assert torch.equal(torch.cat([output.offsets, output.logits], dim=-1)[0], torch.stack(expected))
+
+
 def test_cells_of_other_maps_are_spread_evenly():
-    priors = prior_box().generate([16, 8, 4, 2, 1, 1])
+    priors = PriorBox().generate([16, 8, 4, 2, 1, 1])
     assert priors[0].tolist() == pytest.approx([1 / 32, 1 / 32, 0.1, 0.1])
     assert priors[-1, :2].tolist() == [0.5, 0.5]

@@ -25,7 +25,7 @@ def test_targets_losses_and_gradients_are_the_originals(case, variant):
     output, targets = YoloOutput(raw, torch.tensor(ANCHORS), (height, width)), targets_of(GOLDEN["images"])
     loss = YoloLoss(variant.partition("_")[0])
 
-    target = build_target(output, targets, loss.preset)
+    target = build_target(output, targets, loss.preset_name)
     assert [row.nonzero()[:, 0].tolist() for row in target.responsible] == expected["responsible"]
     assert target.ignored.sum(dim=1).tolist() == expected["ignored"]
     sums, normalizer = loss(output, targets, torch.tensor(12_799 if "first" in variant else 12_800))
@@ -72,7 +72,7 @@ def test_batched_targets_equal_a_slow_loop(preset, height, width):
     images.append({"boxes": [[0.2, 0.2, 0.61, 0.61], [0.2, 0.2, 0.612, 0.612]], "labels": [1, 2]})
     images.append({"boxes": [[0.98, 0.97, 1, 1], [1, 1, 1, 1], [0, 0, 0.01, 1]], "labels": [0, 1, 2]})
     raw = normal(width, (len(images), height * width * 5, 25), 0.5).requires_grad_()
-    target = build_target(YoloOutput(raw, torch.tensor(ANCHORS), (height, width)), targets_of(images), PRESETS[preset])
+    target = build_target(YoloOutput(raw, torch.tensor(ANCHORS), (height, width)), targets_of(images), preset)
     assert not any(tensor.requires_grad for tensor in target)
     values = torch.cat([target.offset, target.scale, target.box_weight[..., None], target.objectness[..., None]], -1)
     for image, entry in enumerate(images):
@@ -84,6 +84,44 @@ def test_batched_targets_equal_a_slow_loop(preset, height, width):
             assert target.slot[image, number] == slot
             assert values[image, number].tolist() == pytest.approx(expected, abs=1e-4)
     assert target.assigned[4, :2].tolist() == [False, True]
+
+
+def slow_loss(raw, images, height, width, preset, warming_up):
+    """The table in docs/yolov2.md, one image and one slot at a time."""
+    total = 0
+    for image, outputs in zip(images, raw, strict=True):
+        slots, ignored = slow_target(outputs.tolist(), image["boxes"], height, width, preset)
+        for slot, t in enumerate(outputs):
+            centre, size, objectness = t[:2].sigmoid(), t[2:4], t[4].sigmoid()
+            if slot not in slots:
+                total += 0 if slot in ignored else objectness**2 / 2
+                if warming_up and preset == "darknet":
+                    total += 0.01 * ((centre - 0.5) ** 2 + size**2).sum() / 2
+                continue
+            box, (x, y, w, h, weight, overlap) = slots[slot]
+            scale = t.new_tensor([w, h])
+            size_error = size - scale.log() if preset == "darknet" else size.exp() - scale
+            total += weight * ((centre - t.new_tensor([x, y])) ** 2 + size_error**2).sum() / 2
+            total += (5 if preset == "darknet" else 25) * (objectness - overlap) ** 2 / 2
+            total += t[5:].exp().sum().log() - t[5 + image["labels"][box]]
+    return total / len(images)
+
+
+@pytest.mark.parametrize(
+    ("preset", "images_seen"), [("classic", 0), ("darknet", 12_799), ("darknet", 12_800), ("darknet", None)]
+)
+def test_the_loss_and_every_element_of_its_gradient_equal_a_slow_loop(preset, images_seen):
+    images = random_images(np.random.default_rng(0), [2, 0, 40])
+    raw = normal(0, (3, 5 * 8 * 5, 25), 0.5).requires_grad_()
+    found = YoloLoss(preset)(YoloOutput(raw, torch.tensor(ANCHORS), (5, 8)), targets_of(images), images_seen).total
+    expected = slow_loss(raw.double(), images, 5, 8, preset, warming_up=images_seen in (0, 12_799))
+    assert found.item() == pytest.approx(expected.item(), rel=1e-5)
+    torch.testing.assert_close(*(torch.autograd.grad(total, raw) for total in (found, expected)), rtol=1e-4, atol=1e-5)
+
+
+def test_a_mistyped_preset_is_named():
+    with pytest.raises(DetectorError, match="Did you mean classic"):
+        YoloLoss("clasic")
 
 
 def test_reorg_is_darknets():

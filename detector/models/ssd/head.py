@@ -1,4 +1,9 @@
-"""Everything of SSD above the backbone: L2 normalisation, extra layers and predictors."""
+"""Everything of SSD above the backbone: L2 normalisation, extra layers and predictors.
+
+See section 2.1 and figure 2 of Liu et al., "SSD: Single Shot MultiBox Detector", ECCV 2016, arXiv:1512.02325.
+
+Shapes: B images, P priors, C classes. A feature map has H x W cells, with A priors in each.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,21 +13,23 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from detector.errors import DetectorError
 from detector.models.detector import Head
 from detector.models.layers import RescalableConv
-from detector.models.ssd.priors import PriorBox, decode
+from detector.models.ssd.priors import VARIANCES, PriorBox, decode
+from detector.ranges import NonNegative, NonNegativeInt, OpenFraction, Positive, PositiveInt
 
 
 class SSDOutput(NamedTuple):
-    offsets: Tensor  # (B, P, 4)
+    """What an SSD network predicts for each prior, in the priors' order."""
+
+    offsets: Tensor  # (B, P, 4), as `encode` defines them
     logits: Tensor  # (B, P, 1 + C), background first
-    priors_cxcywh: Tensor  # (P, 4)
-    variances: Sequence[float]
+    priors_cxcywh: Tensor  # (P, 4), in fractions of the input
+    variances: tuple[float, float] = VARIANCES
 
 
 class L2Norm(nn.Module):
-    """Gives each cell's features unit length, then a learnt scale for each channel."""
+    """Scales each cell's features to unit length, and then each channel by a learnt factor (section 3.1)."""
 
     def __init__(self, channels: int, scale: float) -> None:
         super().__init__()
@@ -34,6 +41,16 @@ class L2Norm(nn.Module):
 
 
 class SSDHead(Head):
+    """Adds ever smaller feature maps to the backbone's, and predicts offsets and classes from all of them.
+
+    priors: a PriorBox, or its arguments.
+    extras: for each extra pair of convolutions, the channels of the first, which is 1x1, and then the channels,
+        kernel size, stride and padding of the second.
+    l2_norm_scale: the factor that the first map's L2 normalisation starts with.
+    output_std: the standard deviation that the predictors' weights start with, or None for Xavier's.
+    object_prior: the probability of an object that each prior starts with, or None for equal logits.
+    """
+
     priors_cxcywh: Tensor
 
     def __init__(
@@ -41,18 +58,11 @@ class SSDHead(Head):
         feature_shapes: Sequence[Sequence[int]],
         num_classes: int,
         priors: PriorBox | dict[str, Any],
-        extras: Sequence[Sequence[int]],
-        l2_norm_scale: float = 20.0,
-        output_std: float | None = None,
-        object_prior: float | None = None,
+        extras: Sequence[tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt, NonNegativeInt]],
+        l2_norm_scale: Positive,
+        output_std: NonNegative | None = None,
+        object_prior: OpenFraction | None = None,
     ) -> None:
-        """
-        priors: a PriorBox, or its arguments.
-        extras: for each extra pair, the channels of its 1x1 convolution, then the channels, kernel, stride and
-            padding of its second.
-        output_std: the deviation that the predictors' weights start with; None for Xavier's.
-        object_prior: the chance of an object that each prior starts at; None for equal classes.
-        """
         super().__init__()
         self.prior_box = priors if isinstance(priors, PriorBox) else PriorBox(**priors)
         self.arguments = {
@@ -79,13 +89,8 @@ class SSDHead(Head):
             channels.append(wide)
             cells.append((cells[-1] + 2 * padding - kernel) // stride + 1)
 
-        if len(cells) != len(self.prior_box.feature_maps):
-            raise DetectorError(
-                f"The backbone and the extras give {len(cells)} feature maps, but the priors are stated for "
-                f"{len(self.prior_box.feature_maps)}."
-            )
         self.register_buffer("priors_cxcywh", self.prior_box.generate(cells), persistent=False)
-        # One convolution a map gives each prior's four offsets and its logits together.
+        # One convolution on each map gives every prior its 4 offsets and its 1 + C logits.
         self.predictors = nn.ModuleList(
             nn.Conv2d(width, len(self.prior_box.shapes(level)) * (5 + num_classes), 3, padding=1)
             for level, width in enumerate(channels)
@@ -116,13 +121,15 @@ class SSDHead(Head):
         for extra in self.extras:
             sources.append(extra(sources[-1]))
         sources[0] = self.l2_norm(sources[0])
-        maps = [predict(source) for predict, source in zip(self.predictors, sources, strict=True)]
-        # Each (B, A x K, H, W) becomes (B, K, H x W x A). With the priors last in memory, work across a prior's few
-        # outputs runs over thousands of priors at a time, which vectorises.
-        planes = [values.unflatten(1, (-1, 5 + self.num_classes)).permute(0, 2, 3, 4, 1).flatten(2) for values in maps]
-        offsets, logits = torch.cat(planes, dim=2).mT.split([4, 1 + self.num_classes], dim=-1)
+        predictions = []
+        for predictor, source in zip(self.predictors, sources, strict=True):
+            by_cell = predictor(source).permute(0, 2, 3, 1)  # (B, H, W, A x (5 + C))
+            predictions.append(by_cell.flatten(1).unflatten(1, (-1, 5 + self.num_classes)))  # (B, H x W x A, 5 + C)
+        offsets, logits = torch.cat(predictions, dim=1).split([4, 1 + self.num_classes], dim=-1)
         return SSDOutput(offsets, logits, self.priors_cxcywh, self.prior_box.variances)
 
     def decode(self, output: SSDOutput) -> tuple[Tensor, Tensor]:
         boxes = decode(output.offsets.float(), output.priors_cxcywh, output.variances)
-        return boxes, output.logits.float().mT.softmax(dim=1)[:, 1:].mT
+        # An optimisation: a CPU takes the softmax of a few classes ten times as fast when they are not the last axis.
+        probabilities = output.logits.float().mT.softmax(dim=1).mT
+        return boxes, probabilities[..., 1:]  # The background's is dropped.

@@ -1,88 +1,108 @@
-"""SSD's default boxes, and the offsets that lead from them to other boxes."""
+"""SSD's priors, which the paper calls default boxes, and the offsets that lead from a prior to a box.
+
+See section 2.2 of Liu et al., "SSD: Single Shot MultiBox Detector", ECCV 2016, arXiv:1512.02325.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import torch
 from torch import Tensor
 
 from detector.boxes import centres, sizes
 from detector.errors import DetectorError
-from detector.models.geometry import around, grown
+from detector.models.geometry import bounded_exp, cxcywh_to_xyxy
+from detector.ranges import Positive, PositiveInt
+
+VARIANCES = (0.1, 0.2)
 
 
 @dataclass(frozen=True)
 class PriorBox:
-    """One entry a feature map in each list; steps and sizes are pixels of an `image_size` input."""
+    """Lays priors over an image. The defaults are SSD300's for VOC, so `PriorBox().generate()` gives its 8,732.
 
-    image_size: int
-    feature_maps: Sequence[int]
-    steps: Sequence[float]
-    min_sizes: Sequence[float]
-    max_sizes: Sequence[float]
-    aspect_ratios: Sequence[Sequence[float]]
-    variances: Sequence[float] = (0.1, 0.2)
+    Each list has one entry for each feature map. Steps and sizes are in pixels of an `image_size` input.
+
+    feature_maps: the number of cells along a side.
+    steps: the distance between the centres of neighbouring cells.
+    min_sizes: the side of a cell's small square, which is the scale s_k of the paper's equation 4.
+    max_sizes: the next map's scale, s_k+1.
+    aspect_ratios: each gives a cell one wide prior and one tall one.
+    variances: what the offsets of centres and of sizes are divided by; see `encode`.
+    clip: whether to clamp each prior's centre and size to [0, 1].
+    """
+
+    image_size: PositiveInt = 300
+    feature_maps: Sequence[PositiveInt] = (38, 19, 10, 5, 3, 1)
+    steps: Sequence[Positive] = (8, 16, 32, 64, 100, 300)
+    min_sizes: Sequence[Positive] = (30, 60, 111, 162, 213, 264)
+    max_sizes: Sequence[Positive] = (60, 111, 162, 213, 264, 315)
+    aspect_ratios: Sequence[Sequence[Positive]] = ((2,), (2, 3), (2, 3), (2, 3), (2,), (2,))
+    variances: tuple[Positive, Positive] = VARIANCES
     clip: bool = True
 
     def __post_init__(self) -> None:
         names = ("feature_maps", "steps", "min_sizes", "max_sizes", "aspect_ratios")
         lengths = {name: len(getattr(self, name)) for name in names}
         if len(set(lengths.values())) > 1:
-            raise DetectorError(f"The priors need one entry a feature map in each list, but have {lengths}.")
+            raise DetectorError(f"The priors need one entry for each feature map in every list, but have {lengths}.")
+        # Settings are checked against the annotations, but a call from Python is not.
         if len(self.variances) != 2 or min(self.variances) <= 0:
             raise DetectorError(f"The priors' variances must be two positive numbers, not {self.variances}.")
         ratios = [ratio for level in self.aspect_ratios for ratio in level]
-        if min(self.image_size, *self.steps, *self.min_sizes, *self.max_sizes, *ratios) <= 0:
-            raise DetectorError("The priors' steps, sizes and aspect ratios must all be positive.")
+        if min(self.image_size, *self.feature_maps, *self.steps, *self.min_sizes, *self.max_sizes, *ratios) <= 0:
+            raise DetectorError("The priors' feature maps, steps, sizes and aspect ratios must all be positive.")
 
     def shapes(self, level: int) -> list[tuple[float, float]]:
-        """The width and height of each prior in a cell of one map, as fractions of the input."""
-        small = self.min_sizes[level] / self.image_size
-        large = math.sqrt(self.min_sizes[level] * self.max_sizes[level]) / self.image_size
-        shapes = [(small, small), (large, large)]
+        """Returns the width and height of each prior in a cell of feature map `level`, as fractions of the input."""
+        scale = self.min_sizes[level] / self.image_size
+        between_scales = math.sqrt(self.min_sizes[level] * self.max_sizes[level]) / self.image_size
+        shapes = [(scale, scale), (between_scales, between_scales)]
         for ratio in self.aspect_ratios[level]:
-            long, short = small * math.sqrt(ratio), small / math.sqrt(ratio)
+            long, short = scale * math.sqrt(ratio), scale / math.sqrt(ratio)
             shapes += [(long, short), (short, long)]
         return shapes
 
     def generate(self, feature_maps: Sequence[int] | None = None) -> Tensor:
-        """(P, 4) cxcywh as fractions of the input, in the order map, row, column, shape.
+        """Returns all P priors as (P, 4) cxcywh, in fractions of the input, ordered by map, row, column and shape.
 
-        `steps` hold for the stated maps. Where a network's real ones differ, cells are spread evenly instead.
+        Pass `feature_maps` if a network's maps differ from the stated ones. Their cells are then spread evenly over
+        the image, because `steps` holds only for the stated maps.
         """
         feature_maps = list(feature_maps or self.feature_maps)
-        steps = [step / self.image_size for step in self.steps]
-        if feature_maps != list(self.feature_maps):
-            steps = [1 / cells for cells in feature_maps]
-        priors = torch.tensor(
-            [
-                ((column + 0.5) * step, (row + 0.5) * step, width, height)
-                for level, (cells, step) in enumerate(zip(feature_maps, steps, strict=True))
-                for shapes in [self.shapes(level)]
-                for row in range(cells)
-                for column in range(cells)
-                for width, height in shapes
-            ]
-        )
-        return priors.clamp(0, 1) if self.clip else priors
+        if len(feature_maps) != len(self.feature_maps):
+            raise DetectorError(
+                f"The network gives {len(feature_maps)} feature maps, but the priors are stated for "
+                f"{len(self.feature_maps)}."
+            )
+        as_stated = feature_maps == list(self.feature_maps)
+        priors = []
+        for level, cells in enumerate(feature_maps):
+            step = self.steps[level] / self.image_size if as_stated else 1 / cells
+            for row, column, (width, height) in product(range(cells), range(cells), self.shapes(level)):
+                priors.append(((column + 0.5) * step, (row + 0.5) * step, width, height))
+        return torch.tensor(priors).clamp(0, 1) if self.clip else torch.tensor(priors)
 
 
-def encode(boxes: Tensor, matches: Tensor, priors_cxcywh: Tensor, variances: Sequence[float]) -> Tensor:
-    """boxes (B, G, 4) xyxy, and each prior's number among them (B, P) -> (B, P, 4): the offsets that lead there.
+def encode(boxes: Tensor, priors_cxcywh: Tensor, variances: tuple[float, float] = VARIANCES) -> Tensor:
+    """Returns the offsets (..., P, 4) that lead from each of the priors (P, 4) to its own xyxy box (..., P, 4).
 
-    They are (centre - prior centre) / (v0 x prior size), and (log size - log prior size) / v1. Written as one
-    subtraction and one division, the logarithms are taken once a box and not once a prior.
+    This is the paper's equation 2. The division by the variances comes from the authors' Caffe code, and brings
+    typical offsets near 1.
     """
-    centre, size = priors_cxcywh.T[:2], priors_cxcywh.T[2:]  # Priors last, as the head has them in memory.
-    origin = torch.cat([centre, size.log()])
-    unit = torch.cat([variances[0] * size, torch.full_like(size, variances[1])])
-    places = torch.cat([centres(boxes), sizes(boxes).clamp(min=1e-9).log()], dim=-1).mT
-    return ((places.gather(2, matches[:, None].expand(-1, 4, -1)) - origin) / unit).mT
+    prior_centre, prior_size = priors_cxcywh.split(2, dim=-1)
+    centre, size = centres(boxes), sizes(boxes).clamp(min=1e-9)  # Padding has no size, and log(0) is not finite.
+    centre_offset = (centre - prior_centre) / (variances[0] * prior_size)
+    size_offset = (size / prior_size).log() / variances[1]
+    return torch.cat([centre_offset, size_offset], dim=-1)
 
 
-def decode(offsets: Tensor, priors_cxcywh: Tensor, variances: Sequence[float]) -> Tensor:
-    """(B, P, 4) offsets -> xyxy boxes: the inverse of `encode`."""
-    centre, size = priors_cxcywh.T.contiguous().split(2)
-    shift, scale = offsets.mT.split(2, dim=1)
-    return around(centre + shift * (variances[0] * size), grown(size, scale * variances[1]), dim=1).mT
+def decode(offsets: Tensor, priors_cxcywh: Tensor, variances: tuple[float, float] = VARIANCES) -> Tensor:
+    """Returns the xyxy boxes (..., P, 4) to which offsets (..., P, 4) lead from the priors. It undoes `encode`."""
+    prior_centre, prior_size = priors_cxcywh.split(2, dim=-1)
+    centre_offset, size_offset = offsets.split(2, dim=-1)
+    centre = prior_centre + centre_offset * (variances[0] * prior_size)
+    size = prior_size * bounded_exp(size_offset * variances[1])
+    return cxcywh_to_xyxy(torch.cat([centre, size], dim=-1))

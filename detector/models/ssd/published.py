@@ -26,9 +26,9 @@ def load_backbone(backbone: VGG16, state: dict[str, Tensor]) -> None:
 def load_head(head: SSDHead, state: dict[str, Tensor]) -> None:
     head.l2_norm.load_state_dict({"weight": state["L2Norm.weight"]})
     extras = [layer for layer in head.extras.modules() if isinstance(layer, RescalableConv)]
-    for number, extra in enumerate(extras):
-        extra.load_state_dict({kind: state[f"extras.{number}.{kind}"] for kind in ("weight", "bias")})
-    # It predicts offsets and classes with two convolutions; ours holds both, prior by prior.
+    for index, extra in enumerate(extras):
+        extra.load_state_dict({kind: state[f"extras.{index}.{kind}"] for kind in ("weight", "bias")})
+    # ssd.pytorch predicts offsets and classes with two convolutions. Our one holds both, prior by prior.
     for level, conv in enumerate(head.predictors):
         by_prior = (len(head.prior_box.shapes(level)), -1)
         conv.load_state_dict(

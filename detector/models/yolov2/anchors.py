@@ -1,4 +1,7 @@
-"""Anchors fitted to a data set's boxes by k-means, with 1 - IoU as the distance."""
+"""Fits anchors to a data set's boxes by k-means, with 1 - IoU as the distance.
+
+See "Dimension Clusters" in section 2 of Redmon and Farhadi, "YOLO9000: Better, Faster, Stronger", arXiv:1612.08242.
+"""
 
 import numpy as np
 
@@ -9,12 +12,12 @@ RESTARTS, ROUNDS, MAX_SHAPES = 8, 100, 20_000
 
 
 def mean_iou(shapes: np.ndarray, anchors: np.ndarray) -> float:
-    """How well each of (N, 2) shapes is matched by its nearest anchor, on average."""
+    """Returns the mean IoU of widths and heights (N, 2) with the anchor that fits each best."""
     return float(shape_iou(shapes, anchors).max(axis=1).mean())
 
 
 def fit_anchors(shapes: np.ndarray, count: int, seed: int = 0) -> np.ndarray:
-    """(N, 2) widths and heights -> (count, 2), smallest first: the best of a few runs."""
+    """Clusters widths and heights (N, 2) several times, and returns the best anchors (count, 2), smallest first."""
     rng = np.random.default_rng(seed)
     shapes = rng.permutation(shapes)[:MAX_SHAPES]
     distinct = np.unique(shapes, axis=0)
@@ -28,7 +31,7 @@ def fit_anchors(shapes: np.ndarray, count: int, seed: int = 0) -> np.ndarray:
 def _k_means(shapes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
     for _ in range(ROUNDS):
         nearest = shape_iou(shapes, anchors).argmax(axis=1)
-        members = (shapes[nearest == number] for number in range(len(anchors)))
+        members = (shapes[nearest == cluster] for cluster in range(len(anchors)))
         # Medians, since a few large boxes would drag a mean away from the best IoU.
         moved = np.array(
             [np.median(own, axis=0) if len(own) else old for own, old in zip(members, anchors, strict=True)]

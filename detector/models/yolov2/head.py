@@ -1,46 +1,55 @@
-"""Everything of YOLOv2 above the backbone, and what its outputs mean."""
+"""Everything of YOLOv2 above the backbone, and what its outputs mean.
+
+See sections 2 and 3 of Redmon and Farhadi, "YOLO9000: Better, Faster, Stronger", CVPR 2017, arXiv:1612.08242.
+
+Shapes: B images, C classes, and a grid of H x W cells with A anchors in each. A slot is one anchor in one cell, so
+there are S = H x W x A slots.
+"""
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
+from annotated_types import MinLen, MultipleOf
 from torch import Tensor, nn
 
 from detector.errors import DetectorError
 from detector.models.detector import Head
-from detector.models.geometry import around, grown
+from detector.models.geometry import bounded_exp, cxcywh_to_xyxy
 from detector.models.layers import DarknetConv
+from detector.ranges import NonNegative, OpenFraction, Positive, PositiveInt
 
 
 class YoloOutput(NamedTuple):
-    """A slot is one anchor in one cell. The S = H x W x A slots are in the order row, column, anchor."""
+    """What a YOLOv2 network predicts for each slot. Slots are ordered by row, column and anchor."""
 
     raw: Tensor  # (B, S, 5 + C): tx, ty, tw, th, objectness, class logits
     anchors_wh: Tensor  # (A, 2), in cells
     grid_hw: tuple[int, int]
 
     def boxes_in_cells(self) -> Tensor:
-        """(B, S, 4) xyxy: each box is centred at cell + sigmoid(t), and has the size anchor x exp(t)."""
+        """Returns the predicted boxes as (B, S, 4) xyxy, by the paper's "Direct location prediction" (figure 3)."""
         height, width = self.grid_hw
         t = self.raw[..., :4].float().unflatten(1, (height, width, -1))  # (B, H, W, A, 4)
         columns, rows = (torch.arange(length, device=t.device) for length in (width, height))
-        cells = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1)[:, :, None]
+        cells = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1)[:, :, None]  # (H, W, 1, 2)
         centre = cells + t[..., :2].sigmoid()
-        size = grown(self.anchors_wh, t[..., 2:])
-        return around(centre, size).flatten(1, 3)
+        size = self.anchors_wh * bounded_exp(t[..., 2:])
+        return cxcywh_to_xyxy(torch.cat([centre, size], dim=-1)).flatten(1, 3)
 
     def image_in_cells(self) -> Tensor:
-        """(4,): the factors that take xyxy from fractions of the input to cells."""
+        """Returns (W, H, W, H): the factors that take xyxy boxes from fractions of the input to cells."""
         height, width = self.grid_hw
         # Filled on the device: a copy from the host could not be captured in a CUDA graph.
         return torch.stack([self.anchors_wh.new_full((), length) for length in (width, height) * 2])
 
 
 def reorg(features: Tensor) -> Tensor:
-    """(B, C, H, W) -> (B, 4C, H/2, W/2) in Darknet's order, which its published weights depend on.
+    """Folds a feature map to half its height and width, and four times its channels, in Darknet's order.
 
-    This is not `pixel_unshuffle`: Darknet first reads the block as if it were (C/4, 2H, 2W).
+    This is not `pixel_unshuffle`. Darknet first reads the map's memory as if it had a quarter of the channels and
+    twice the height and width, and its published weights depend on that.
     """
     batch, channels, height, width = features.shape
     phases = features.reshape(batch, channels // 4, height, 2, width, 2).permute(0, 3, 5, 1, 2, 4)
@@ -48,31 +57,33 @@ def reorg(features: Tensor) -> Tensor:
 
 
 class YoloHead(Head):
+    """Predicts from the coarse feature map, joined by the fine one through the passthrough layer.
+
+    anchors: the width and height of each anchor, in cells.
+    channels: the width of the 3x3 convolutions.
+    passthrough_channels: the channels that the fine map is reduced to before `reorg`.
+    output_std: the standard deviation that the last layer's weights start with, or None for torch's default.
+    object_prior: the objectness that each slot starts with, or None for about one half.
+    """
+
     anchors_wh: Tensor
 
     def __init__(
         self,
         feature_shapes: Sequence[Sequence[int]],
         num_classes: int,
-        anchors: Sequence[Sequence[float]],
-        channels: int = 1024,
-        passthrough_channels: int = 64,
-        output_std: float | None = None,
-        object_prior: float | None = None,
+        anchors: Annotated[list[tuple[Positive, Positive]], MinLen(1)],
+        channels: PositiveInt,
+        passthrough_channels: Annotated[PositiveInt, MultipleOf(4)],
+        output_std: NonNegative | None = None,
+        object_prior: OpenFraction | None = None,
     ) -> None:
-        """
-        anchors: the width and height of each, in cells.
-        output_std: the deviation that the last layer's weights start with; None for torch's default.
-        object_prior: the objectness that each slot starts at; None for one half.
-        """
         super().__init__()
         if len(feature_shapes) != 2 or feature_shapes[0][1] != 2 * feature_shapes[1][1]:
             raise DetectorError(
                 "YOLOv2 needs two feature maps, the first twice as wide as the second, but got "
                 f"{[shape[1] for shape in feature_shapes]} cells. The input size must be a multiple of 32."
             )
-        if not anchors or any(len(anchor) != 2 or min(anchor) <= 0 for anchor in anchors):
-            raise DetectorError(f"Each anchor must be a positive width and height, but they are {anchors}.")
         self.arguments = {
             "anchors": [list(anchor) for anchor in anchors],
             "channels": channels,
