@@ -20,9 +20,9 @@ def compile_loss(loss: nn.Module) -> Callable[..., Loss]:
     """Apart from the network, and for any number of boxes, so that a crowded batch recompiles nothing."""
     compiled = torch.compile(loss, dynamic=False, fullgraph=True)
 
-    def run(output: Any, targets: Sequence[Tensor], images_seen: Tensor) -> Loss:
+    def run(output: Any, targets: Sequence[Tensor], **progress: Tensor) -> Loss:
         for tensor in targets:
             torch._dynamo.mark_dynamic(tensor, 1)
-        return compiled(output, targets, images_seen)
+        return compiled(output, targets, **progress)
 
     return run

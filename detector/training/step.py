@@ -1,6 +1,7 @@
 """One optimizer step. Nothing in it reads a value back to the host, so a GPU never waits."""
 
 import contextlib
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -46,6 +47,8 @@ class TrainingStep:
             return torch.tensor(value, device=self.device)
 
         self.images_seen = scalar(0)
+        wants_progress = "images_seen" in inspect.signature(loss.forward).parameters
+        self.progress = {"images_seen": self.images_seen} if wants_progress else {}
         self.loss_scale = scalar(INITIAL_LOSS_SCALE if precision == torch.float16 else 1.0)
         self.good_streak, self.bad_streak = scalar(0), scalar(0)
         # Since they were last read: each loss term added up over the good steps, and the number of those.
@@ -88,7 +91,7 @@ class TrainingStep:
             with self.ddp.no_sync() if self.ddp and number < len(parts) else contextlib.nullcontext():
                 with autocast(self.device, self.precision), self.convolutions:
                     output = self.network(images)
-                loss = self.loss(output, targets, self.images_seen)
+                loss = self.loss(output, targets, **self.progress)
                 terms = torch.stack(list(loss.sums.values()))
                 (terms.sum() * self.loss_scale / self.batch_size).backward()
             totals.append(torch.cat([terms.detach(), loss.normalizer[None]]))
