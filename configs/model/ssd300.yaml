@@ -36,6 +36,7 @@ model:
     iou_threshold: 0.5
     negatives_per_positive: 3.0
     priors_per_box: null # A box lowers its own threshold until it has this many priors.
+    localization_weight: 1.0
   postprocessing:
     _target_: detector.models.detector.Postprocessing
     score_threshold: 0.01
