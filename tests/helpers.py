@@ -16,10 +16,9 @@ from PIL import Image
 from detector.cli import run
 from detector.cli.models import fresh_model
 from detector.cli.overrides import training_config
-from detector.data.batches import pad_targets
 from detector.data.indexing import build_index
 from detector.data.labels import LabelledImage, Split
-from detector.structures import Detections
+from detector.structures import Detections, Targets
 
 REPOSITORY = Path(__file__).parents[1]
 
@@ -37,7 +36,7 @@ def normal(seed, shape, scale=1):
 
 
 def targets_of(images):
-    return pad_targets([(np.reshape(image["boxes"], (-1, 4)), np.array(image["labels"])) for image in images])
+    return Targets.from_lists([image["boxes"] for image in images], [image["labels"] for image in images])
 
 
 def random_images(rng, counts, classes=20):

@@ -23,7 +23,7 @@ def main(config: DictConfig) -> None:
     folder = output_folder(config, "anchors")
     (index,) = build(config.data).load("train")
     rows = index.trainable()
-    shares = model.preprocessing.to_shares(sizes(index.boxes[rows]), index.image_sizes[index.box_images[rows]])
+    shares = model.preprocessing.to_fractions(sizes(index.boxes[rows]), index.image_sizes[index.box_images[rows]])
     shapes, current = shares * model.head.cells, model.head.anchors_wh.numpy()
     fitted = (
         fit_anchors(shapes, len(current) if config.count is None else config.count, config.seed)

@@ -36,7 +36,7 @@ class Audit:
 
         rows = self.index.trainable() & self.readable[self.index.box_images]
         owners = self.index.box_images[rows]
-        self.box_shapes = preprocessing.to_shares(sizes(self.index.boxes[rows]), self.index.image_sizes[owners])
+        self.box_shapes = preprocessing.to_fractions(sizes(self.index.boxes[rows]), self.index.image_sizes[owners])
         self.box_labels, self.prior_shapes = self.index.labels[rows], prior_shapes
         uncovered = shape_iou(self.box_shapes, prior_shapes).max(axis=1) < MIN_COVERAGE
         for image, count in zip(*np.unique(owners[uncovered], return_counts=True), strict=True):

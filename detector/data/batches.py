@@ -15,8 +15,6 @@ from detector.data.sampler import MultiScale, Stream, generator, image_at
 from detector.errors import DetectorError
 from detector.structures import Batch, Targets
 
-MIN_BUCKET, MAX_BUCKET_STEP = 8, 64
-
 
 @dataclass
 class TrainingBatches(Dataset[list[Batch]]):
@@ -65,7 +63,7 @@ class TrainingBatches(Dataset[list[Batch]]):
     def batch(self, positions: Sequence[int], size: int) -> Batch:
         images = torch.empty(len(positions), size, size, 3, dtype=torch.uint8)
         samples = [self._sample(position, out) for position, out in zip(positions, images.numpy(), strict=True)]
-        return Batch(images, pad_targets(samples))
+        return Batch(images, Targets.from_lists(*zip(*samples, strict=True)))
 
     def _sample(self, position: int, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         image = image_at(position, len(self.index), self.seed)
@@ -89,15 +87,3 @@ class TrainingBatches(Dataset[list[Batch]]):
             out,
         )
         return boxes, index.labels[rows[kept]]
-
-
-def pad_targets(samples: Sequence[tuple[np.ndarray, np.ndarray]]) -> Targets:
-    """Each image's boxes (G, 4) and labels (G,), padded to 8, 16, 32 or a multiple of 64, so that few shapes occur."""
-    most = max(MIN_BUCKET, *(len(labels) for _, labels in samples))
-    step = min(1 << (most - 1).bit_length(), MAX_BUCKET_STEP)
-    shape = (len(samples), -(-most // step) * step)
-    padded: list[np.ndarray] = [np.zeros((*shape, 4), np.float32), np.zeros(shape, np.int64), np.zeros(shape, bool)]
-    for number, (boxes, labels) in enumerate(samples):
-        for array, values in zip(padded, (boxes, labels, True), strict=True):
-            array[number, : len(labels)] = values
-    return Targets(*map(torch.from_numpy, padded))

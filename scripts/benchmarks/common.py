@@ -17,7 +17,6 @@ from detector.cli.building import build
 from detector.cli.models import fresh_model
 from detector.cli.overrides import training_config
 from detector.cli.train import training_batches
-from detector.data.batches import pad_targets
 from detector.data.index import DatasetIndex
 from detector.models.detector import Detector
 from detector.runtime.devices import choose_device
@@ -90,7 +89,7 @@ class Bench:
             sides = rng.uniform(0.03, 0.3, (BATCHES, self.batch, self.boxes, 2))
             corners = rng.random(sides.shape) * (1 - sides)
             boxes, labels = np.concatenate([corners, corners + sides], -1), rng.integers(self.classes, size=self.boxes)
-            found = [Batch(found[0].images, pad_targets([(own, labels) for own in batch])) for batch in boxes]
+            found = [Batch(found[0].images, Targets.from_lists(batch, [labels] * len(batch))) for batch in boxes]
         return [batch.to(self.place).targets for batch in found]
 
     def rates(self, items: int, **work: Callable[[], object]) -> dict[str, float]:
@@ -132,11 +131,6 @@ def first_images(index: DatasetIndex, count: int) -> DatasetIndex:
         name: getattr(index, name)[: index.starts[count]] for name in ("boxes", "labels", "difficult", "crowd", "areas")
     }
     return replace(index, starts=index.starts[: count + 1], **parts)
-
-
-def as_head_gives(values: torch.Tensor) -> torch.Tensor:
-    """(B, P, K) with the priors last in memory, as our SSD head lays them out. torchvision's has them first."""
-    return values.detach().mT.contiguous().mT
 
 
 def require_same(what: str, ours: float, peer: float, tolerance: float = 0) -> None:

@@ -16,7 +16,7 @@ from torchvision.transforms.v2.functional import to_image
 
 import detector
 from benchmarks import peers
-from benchmarks.common import Bench, Result, as_head_gives, first_images, require_same
+from benchmarks.common import Bench, Result, first_images, require_same
 from detector.data.loader import default_workers
 from detector.evaluation import metrics
 from detector.evaluation.devkit import read_devkit
@@ -71,7 +71,7 @@ def nms(bench: Bench) -> Result:
         "sparse": noise + 9 * torch.zeros_like(noise).scatter(2, classes[..., None], 1),
         "untrained": noise,
     }.items():
-        output, count = SSDOutput(as_head_gives(offsets), as_head_gives(logits), priors, (0.1, 0.2)), bench.batch
+        output, count = SSDOutput(offsets, logits, priors), bench.batch
         outputs = {"bbox_regression": offsets, "cls_logits": logits}
         theirs = partial(peer.postprocess_detections, outputs, [300 * corners] * count, [(300, 300)] * count)
         # torchvision clips boxes before NMS, and Caffe after.

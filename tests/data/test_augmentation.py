@@ -10,11 +10,12 @@ from detector.cli.building import build
 from detector.cli.overrides import training_config
 from detector.data.augment.colors import DarknetColor, SSDColor
 from detector.data.augment.windows import SSDWindow
-from detector.data.batches import TrainingBatches, pad_targets
+from detector.data.batches import TrainingBatches
 from detector.data.discovery.custom import Custom
 from detector.data.loader import load
 from detector.data.sampler import image_at
 from detector.errors import DetectorError
+from detector.structures import Targets
 from tests.helpers import plain_iou, write
 
 ROTATE = "augment.transforms=[{_target_:albumentations.RandomRotate90},{_target_:albumentations.VerticalFlip}]"
@@ -123,7 +124,7 @@ def test_a_workers_error_keeps_its_message(batches, tmp_path):
 
 
 def test_padding_drops_no_box():
-    targets = pad_targets([(np.ones((300, 4)), np.ones(300)), (np.zeros((0, 4)), np.zeros(0))])
+    targets = Targets.from_lists([np.ones((300, 4)), np.zeros((0, 4))], [np.ones(300), np.zeros(0)])
     assert targets.boxes.shape == (2, 320, 4)
     assert targets.mask.sum(dim=1).tolist() == [300, 0]
 
