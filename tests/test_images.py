@@ -89,7 +89,8 @@ def test_a_jpeg_needs_all_its_pixels_but_not_its_end_marker(options, tmp_path):
     content = encoded(SCENE, "JPEG", **options)
     expected = read_image(write(tmp_path / "a.jpg", content))
     for whole in (content[:-2], content[:-1], content + bytes(99), content + b"trailer \xff\xda", content[:-2] + b"\n"):
-        assert read_header(path := write(tmp_path / "a.jpg", whole)).stored_size == (112, 80)
+        path = write(tmp_path / "a.jpg", whole)
+        assert read_header(path).stored_size == (112, 80)
         np.testing.assert_array_equal(read_image(path), expected)
     borders = [content.rindex(marker) for marker in (b"\xff\xd0", b"\xff\xd5") if "restart_marker_blocks" in options]
     borders += [content.rindex(b"\xff\xc4")] if "progressive" in options else []  # Between two scans.

@@ -1,19 +1,68 @@
 """The terminal that logs, tables and progress bars share."""
 
+import errno
 import io
 import logging
+import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import IO, Any
 
-from rich.console import Console, RenderableType
+from rich.console import Console, ConsoleOptions, RenderableType
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.segment import Segment
 
-# Markup is off so that users' class and file names stay text.
-console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_LINES = 15
+# Control codes, but for tab and newline; and surrogates, which stand for the bytes of a name that are not UTF-8.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spells out the characters that would command a terminal or that UTF-8 cannot hold, as in `\\x1b`."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+class _ForgivingStream:
+    """Discards output once its reader has gone, so that a run whose terminal closes can still save."""
+
+    def __init__(self, stream: IO[str]) -> None:
+        self.stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+    def write(self, text: str) -> None:
+        try:
+            self.stream.write(text)
+            self.stream.flush()
+        except OSError as error:
+            if error.errno not in (errno.EIO, errno.EPIPE):
+                raise
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.stream.fileno())
+
+
+class _SafeConsole(Console):
+    """Prints any name as plain text, whatever it holds."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(markup=False, highlight=False, emoji=False, **options)
+
+    @property  # type: ignore[misc]
+    def file(self) -> Any:
+        return _ForgivingStream(super().file)
+
+    def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterator[Segment]:
+        encoding = self.encoding
+        for text, style, control in super().render(renderable, options):
+            shown = text if control else printable(text).encode(encoding, "backslashreplace").decode(encoding)
+            yield Segment(shown, style, control)
+
+
+console = _SafeConsole(soft_wrap=True)
 
 
 @contextmanager
@@ -36,7 +85,7 @@ def progress(description: str, total: int | None, done: int = 0) -> Iterator[Cal
 
 
 def render(*tables: RenderableType) -> str:
-    """Tables as plain text, for the log."""
+    """Returns tables as plain text, for the log."""
     text = io.StringIO()
-    Console(file=text, width=120, color_system=None, markup=False, emoji=False).print(*tables)
+    _SafeConsole(file=text, width=120, color_system=None, force_jupyter=False).print(*tables)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
