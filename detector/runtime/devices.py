@@ -1,34 +1,43 @@
 """Choosing a device, and the precision that suits it."""
 
+from typing import Literal
+
 import torch
 
-from detector.errors import DetectorError, require_choice
+from detector.errors import DetectorError
+from detector.runtime.gpus import machine_has_gpu, require_cuda, require_kernels
 from detector.runtime.ranks import current_process
 
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def choose_device(name: str | int = "auto") -> torch.device:
-    """`cuda` with no number is the GPU that belongs to this process of the job."""
+    """Returns the named device. `cuda` with no number is the GPU that belongs to this process of the job.
+
+    `auto` is the CPU only where there is no GPU. A GPU that torch cannot use is an error.
+    """
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if machine_has_gpu() else "cpu"
     kind, _, number = str(name).partition(":")
-    if kind not in ("cpu", "cuda") or (number and not number.isdigit()):
+    if kind not in ("cpu", "cuda") or (number and not number.isdecimal()):
         raise DetectorError(f"The device must be auto, cpu, cuda or cuda:N, not '{name}'.")
     if kind == "cpu":
         return torch.device("cpu")
+    require_cuda()
     count = torch.cuda.device_count()
-    # A scheduler may show each process only its own GPU.
-    device = torch.device("cuda", int(number) if number else current_process().local_rank if count > 1 else 0)
-    if device.index >= count:
-        raise DetectorError(f"The device {device} was asked for, but torch sees {count} GPUs.")
+    # A scheduler may show each process only its own GPU. If ranks really share one, `process_group` refuses them.
+    index = int(number) if number else current_process().local_rank % count
+    if index >= count:
+        raise DetectorError(f"The device cuda:{index} was asked for, but torch sees {count} GPUs.")
+    device = torch.device("cuda", index)
+    require_kernels(device)
     torch.cuda.set_device(device)
     return device
 
 
-def training_precision(device: torch.device, name: str = "auto") -> torch.dtype:
-    """bf16 where the hardware has instructions for it; else fp16 on tensor cores; else fp32."""
-    require_choice("trainer.precision", name, ["auto", *PRECISIONS])
+def training_precision(device: torch.device, name: Precision = "auto") -> torch.dtype:
+    """`auto` is bf16 where the hardware has instructions for it, else fp16 on tensor cores, else fp32."""
     if name != "auto":
         return PRECISIONS[name]
     if device.type == "cuda":
@@ -38,8 +47,9 @@ def training_precision(device: torch.device, name: str = "auto") -> torch.dtype:
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
-def inference_precision(device: torch.device) -> torch.dtype:
-    return training_precision(device) if device.type == "cuda" else torch.float32
+def inference_precision(device: torch.device, name: Precision = "auto") -> torch.dtype:
+    """`auto` is the training precision on a GPU, and fp32 on a CPU."""
+    return torch.float32 if name == "auto" and device.type != "cuda" else training_precision(device, name)
 
 
 def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:
