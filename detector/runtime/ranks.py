@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import signal
+import socket
 import subprocess
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from detector.errors import DetectorError
 
 if TYPE_CHECKING:
     import torch
 
 Value = TypeVar("Value")
 
-STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
+STOP_SIGNALS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGHUP", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)
+]
 # A rank that dies is noticed at once, by its closed sockets. This bounds the wait for one that only hangs, and must
 # outlast whatever one rank does alone, such as scoring COCO.
 TIMEOUT = timedelta(minutes=30)
@@ -27,6 +34,7 @@ _LAUNCHERS = (
     # Not SLURM_NTASKS, which is also set for a lone process that a job script starts without srun.
     ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID"),
 )
+_group_numbers = itertools.count()
 
 
 class Process(NamedTuple):
@@ -76,13 +84,19 @@ def process_group(device: torch.device) -> Iterator[None]:
     os.environ.setdefault("MASTER_PORT", str(15_000 + (int(job) * 16 + int(step)) % 15_000))
     torch.set_num_threads(min(torch.get_num_threads(), process.cpus))
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, rank=process.rank, world_size=process.ranks, timeout=TIMEOUT)
+    number = next(_group_numbers)
+    if number and dist.is_initialized():
+        dist.destroy_process_group()  # An error left the last one open.
+    # Each group has keys of its own in the store, or it would find the addresses of the one before.
+    store = dist.PrefixStore(f"group{number}", _store(process))
+    dist.init_process_group(backend, store=store, rank=process.rank, world_size=process.ranks, timeout=TIMEOUT)
+    _refuse_shared_gpus(device)  # NCCL starts only with the first tensor that it carries.
     yield
     dist.destroy_process_group()  # Not after an error: it could wait for a rank that is gone.
 
 
 def gather(value: Value) -> list[Value]:
-    """Every rank's value, on every rank. Also a barrier."""
+    """Returns every rank's value on every rank, so it is also a barrier."""
     ranks = current_process().ranks
     if ranks == 1:
         return [value]
@@ -110,8 +124,36 @@ def broadcast_from_main(tensors: Iterable[torch.Tensor]) -> None:
             dist.broadcast(tensor, src=0)
 
 
+@cache
+def _store(process: Process) -> torch.distributed.Store:
+    """Connects to the store where the ranks meet. It stays open, so that no rank can reach one that is closing."""
+    import torch.distributed as dist
+
+    return next(dist.rendezvous("env://", process.rank, process.ranks, timeout=TIMEOUT))[0]
+
+
+def _refuse_shared_gpus(device: torch.device) -> None:
+    """Compares UUIDs, because a scheduler may show each process a different GPU as cuda:0."""
+    import torch
+
+    gpu = None
+    if device.type == "cuda":
+        properties = torch.cuda.get_device_properties(device)
+        gpu = f"{properties.name} ({properties.uuid}) on {socket.gethostname()}"
+    gpus = gather(gpu)
+    for rank, name in enumerate(gpus):
+        if name and gpus.index(name) < rank:
+            raise DetectorError(
+                f"Ranks {gpus.index(name)} and {rank} are on the same GPU, {name}. Start one process for each GPU "
+                "(torchrun's --nproc-per-node, or Slurm's --ntasks-per-node), and give trainer.device no number."
+            )
+
+
 def _first_host() -> str:
     if int(os.environ.get("SLURM_STEP_NUM_NODES", 1)) == 1:
         return "127.0.0.1"
     command = ["scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"]]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[0]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[0]
+    except (OSError, subprocess.CalledProcessError) as error:  # Containers seldom have scontrol.
+        raise DetectorError(f"Cannot find the job's first node ({error}). Set MASTER_ADDR to its name.") from None

@@ -11,3 +11,6 @@ timeout_min: 240
 signal_delay_s: 120 # The warning comes this long before the time limit, to save and requeue.
 additional_parameters:
   requeue: true
+setup:
+  - export SRUN_CPUS_PER_TASK=${hydra.launcher.cpus_per_task} # From Slurm 22.05, srun does not inherit it from sbatch.
+  - export SLURM_KILL_BAD_EXIT=1 # When one rank fails, the others do not wait for it.
