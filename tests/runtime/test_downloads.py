@@ -2,11 +2,13 @@
 
 import hashlib
 import io
+import socket
 import tarfile
 import threading
 import zipfile
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import huggingface_hub
 import numpy as np
@@ -17,6 +19,7 @@ from detector.data.archives import Archive
 from detector.errors import DetectorError
 from detector.models.backbones import darknet
 from detector.models.weights.files import hub_weights, weights_folder
+from detector.runtime import downloads
 from detector.runtime.downloads import download, verify_md5
 from tests.data import exports
 from tests.helpers import cli, free_port, mistake, write
@@ -29,6 +32,13 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, start = self.server, int(self.headers["Range"][6:-1]) if self.server.ranges else 0
         server.requests.append((self.path, start))
+        if (fault := server.faults.pop(0) if server.faults else None) == "silence":
+            return self.rfile.read(1)  # Until the client gives up.
+        if isinstance(fault, int):
+            self.send_response(fault)
+            if fault == 429:
+                self.send_header("Retry-After", "7")
+            return self.end_headers()
         if self.path not in server.files:
             return self.send_error(404)
         if not (body := server.files[self.path][start:]):
@@ -36,7 +46,14 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(206 if server.ranges else 200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        return self.wfile.write(body[: server.cut_after])
+        self.wfile.write(body[: 1000 if fault == "stall" else server.cut_after])
+        return self.rfile.read(1) if fault == "stall" else None
+
+    def do_HEAD(self):
+        self.send_response(200)
+        for name, value in {"X-Repo-Commit": "a" * 40, "ETag": "b" * 40, "Content-Length": len(CONTENT)}.items():
+            self.send_header(name, value)
+        self.end_headers()
 
     def log_message(self, *_):
         pass
@@ -47,19 +64,66 @@ def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.requests, server.ranges, server.cut_after = {"/file": CONTENT}, [], True, None
+        server.faults, server.waits = [], []
+        monkeypatch.setattr(downloads, "time", SimpleNamespace(sleep=server.waits.append))
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
 
 
-def test_an_interrupted_download_goes_on_where_it_stopped(server, tmp_path):
-    server.cut_after = 100_000
-    with pytest.raises(DetectorError, match="closed after 300,000"):
-        download([f"{server.url}/file"], tmp_path / "file", VERIFY)
-    assert not (tmp_path / "file").exists()
+def test_a_download_goes_on_for_as_long_as_it_makes_progress(server, tmp_path):
+    server.cut_after = 50_000
     assert download([f"{server.url}/file"], tmp_path / "file", VERIFY).read_bytes() == CONTENT
-    assert [start for _, start in server.requests] == list(range(0, 600_000, 100_000))
+    assert [start for _, start in server.requests] == list(range(0, len(CONTENT), 50_000))
+
+
+def test_failures_are_retried_with_waits_that_start_again_after_progress(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(downloads, "TIMEOUT_SECONDS", 0.5)
+    server.faults = [503, 429, "silence", 500, "stall", 502, 504]
+    assert download([f"{server.url}/file"], tmp_path / "file", VERIFY).read_bytes() == CONTENT
+    assert server.waits == [1, 7, 4, 8, 0, 1, 2]
+    assert server.requests[-1] == ("/file", 1000)
+
+
+@pytest.mark.parametrize(("status", "waits"), [(503, [1, 2, 4, 8, 16]), (404, []), (403, [])])
+def test_a_lasting_failure_is_named_and_what_has_arrived_is_kept(status, waits, server, tmp_path):
+    server.faults = [status] * 9
+    kept = write(tmp_path / "file.part", CONTENT[:99])
+    with pytest.raises(DetectorError, match=str(status)):
+        download([f"{server.url}/file"], tmp_path / "file", VERIFY)
+    assert (server.waits, kept.read_bytes()) == (waits, CONTENT[:99])
+
+
+def test_getting_the_same_start_again_is_not_progress(server, tmp_path):
+    server.ranges, server.cut_after = False, 1000
+    with pytest.raises(DetectorError, match="closed after 1,000"):
+        download([f"{server.url}/file"], tmp_path / "file", VERIFY)
+    assert server.waits == [0, 1, 2, 4, 8, 16]
+
+
+def test_a_time_out_on_connecting_is_retried(server, tmp_path, monkeypatch):
+    connect = socket.create_connection
+
+    def slow_at_first(*arguments):
+        if len(server.waits) < 2:
+            raise TimeoutError("timed out")
+        return connect(*arguments)
+
+    monkeypatch.setattr(socket, "create_connection", slow_at_first)
+    assert download([f"{server.url}/file"], tmp_path / "file", VERIFY).read_bytes() == CONTENT
+    assert server.waits == [1, 2]
+
+
+def test_the_hubs_server_errors_are_retried(server, tmp_path, monkeypatch):
+    options = {"endpoint": server.url, "cache_dir": tmp_path / "hub", "token": False}
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", partial(huggingface_hub.hf_hub_download, **options))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    server.ranges, server.faults = False, [503, 500]
+    server.files["/our/model/resolve/main/model.safetensors"] = CONTENT
+    assert hub_weights("our/model").read_bytes() == CONTENT
+    assert not server.faults
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from detector.errors import DetectorError
+from detector.runtime.downloads import with_retries
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ def hub_weights(repository: str) -> Path:
     url = hub.hf_hub_url(repository, HUB_FILE)
     log.info("Downloading %s", url)
     try:
-        return Path(hub.hf_hub_download(repository, HUB_FILE))
+        return Path(with_retries(lambda: hub.hf_hub_download(repository, HUB_FILE)))
     except Exception as error:  # The hub's errors share no base class with its HTTP client's.
         cause = str(error).strip().partition("\n")[0]
         raise DetectorError(
