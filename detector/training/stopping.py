@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import subprocess
+import threading
 import time
 from typing import Any, Self
 
@@ -13,13 +14,17 @@ from detector.runtime.ranks import STOP_SIGNALS, all_reduce_sum
 
 log = logging.getLogger(__name__)
 
-REASONS = ["trainer.max_minutes", *(number.name for number in STOP_SIGNALS)]
-CTRL_C = "SIGINT"
+DEADLINE = "trainer.max_minutes"
+REASONS = [*(number.name for number in STOP_SIGNALS), DEADLINE]  # Where ranks differ, the first counts.
+CTRL_C, HANG_UP = "SIGINT", "SIGHUP"  # After these, a job is not to be requeued.
 SECOND_CTRL_C_SECONDS = 1  # torchrun passes on the Ctrl-C that its processes also get from the terminal.
 
 
 class StopRequests:
-    """Within it, a stop signal only leaves a note. A second Ctrl-C stops at once."""
+    """A context in which a stop signal is only noted, for the loop to act on. A second Ctrl-C stops at once.
+
+    Python gives signals to the main thread alone, so in any other thread only the deadline counts.
+    """
 
     def __init__(self, deadline: float | None = None) -> None:
         """`deadline` is on the clock of time.monotonic."""
@@ -28,17 +33,21 @@ class StopRequests:
         self._signalled_at = 0.0
 
     def __enter__(self) -> Self:
-        self._previous = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
+        self._previous = {}
+        for number in STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ():
+            under_nohup = number.name == HANG_UP and signal.getsignal(number) == signal.SIG_IGN
+            if not under_nohup:
+                self._previous[number] = signal.signal(number, self._note)
         return self
 
     def __exit__(self, *_: object) -> None:
         for number, handler in self._previous.items():
-            signal.signal(number, handler)
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)  # None: set outside Python.
 
     def agreed_reason(self) -> str | None:
-        """Why to stop now, if any rank has a reason. Every rank must ask at the same step."""
+        """Returns why to stop now, if any rank has a reason. Every rank must ask at the same step."""
         overdue = self.deadline is not None and time.monotonic() > self.deadline
-        own = self.signal or (REASONS[0] if overdue else None)
+        own = self.signal or (DEADLINE if overdue else None)
         votes = all_reduce_sum(torch.tensor([int(reason == own) for reason in REASONS])).tolist()
         return next((reason for reason, count in zip(REASONS, votes, strict=True) if count), None)
 
