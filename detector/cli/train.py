@@ -26,7 +26,7 @@ from detector.runtime.devices import choose_device
 from detector.runtime.ranks import current_process, gather, process_group
 from detector.training.learner import Learner
 from detector.training.run_folder import LAST, exclusive, stored_run
-from detector.training.stopping import CTRL_C, StopRequests, requeue
+from detector.training.stopping import CTRL_C, HANG_UP, StopRequests, requeue
 from detector.training.trainer import Trainer, is_finished
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def main(config: DictConfig) -> None:
         gather(None)  # No rank leaves, and so ends the job, while the main one is still writing.
     if reason == CTRL_C:
         sys.exit(130)
-    if reason and "SLURM_JOB_ID" in os.environ:
+    if reason not in (None, HANG_UP) and "SLURM_JOB_ID" in os.environ:
         if process.is_main:
             requeue()
         sys.exit()  # Were this to return, submitit would take the job for finished.
