@@ -19,6 +19,9 @@ class DatasetIndex:
     name: str
     classes: list[str]
     category_ids: list[int | None]  # Each class's id in COCO files; None where this split's file has none.
+    # Whether the label files state `category_ids` and `coco_ids`. If they do not, those only count from 1.
+    states_category_ids: bool
+    states_image_ids: bool
     # For each of N images:
     ids: np.ndarray  # (N,) str, its name in devkit result files
     coco_ids: np.ndarray  # (N,) its id in COCO files

@@ -78,12 +78,15 @@ def build_index(split: Split, classes: Sequence[str], problems: list[Problem], p
         )
 
     stated_ids = [image.coco_id for image in images]
+    states_image_ids = len({*stated_ids} - {None}) == len(images)
     return DatasetIndex(
         name=split.name,
         classes=list(classes),
         category_ids=[*map(split.category_ids.get, classes)] if split.category_ids else [*range(1, len(classes) + 1)],
+        states_category_ids=bool(split.category_ids),
+        states_image_ids=states_image_ids,
         ids=np.array([image.id for image in images], str),
-        coco_ids=np.array(stated_ids) if len({*stated_ids} - {None}) == len(images) else np.arange(1, len(images) + 1),
+        coco_ids=np.array(stated_ids) if states_image_ids else np.arange(1, len(images) + 1),
         paths=np.array([image.path for image in images], str),
         image_sizes=image_sizes,
         orientations=orientations[:, 0],

@@ -26,6 +26,7 @@ _COCO_NAME = re.compile(r"(?i)instances_.*|.*\.coco")
 class Contents:
     images: dict[str, LabelledImage] = field(default_factory=dict)  # By the picture's path in the folder.
     declared_classes: list[str] = field(default_factory=list)
+    category_ids: dict[str, int] = field(default_factory=dict)  # For YOLO: each class's id plus 1, as COCO counts.
     splits: dict[str, Split] = field(default_factory=dict)  # Those that the label files themselves make.
     problems: list[Problem] = field(default_factory=list)
 
@@ -95,6 +96,12 @@ def read_yolo(folder: Folder, given_names: Sequence[str] | None = None) -> Conte
             if picture in labels:
                 read_yolo_text(image, names, keypoints)
             contents.images[picture] = image
+    if names:
+        contents.category_ids = {name: id for id, name in enumerate(names, start=1)}
+    else:
+        contents.category_ids = {
+            name: int(name) + 1 for image in contents.images.values() for name, *_ in image.objects
+        }
     return contents
 
 

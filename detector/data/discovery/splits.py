@@ -47,7 +47,7 @@ class SplitFinder:
         raise DetectorError(f"{self.folder.root} has no split '{name}'. {suggest(name, [*known, EVERYTHING])}")
 
     def _split(self, name: str, images: list[LabelledImage]) -> Split:
-        category_ids = Split.join(list(self.contents.splits.values())).category_ids
+        category_ids = self.contents.category_ids or Split.join(list(self.contents.splits.values())).category_ids
         return Split(name, list(dict.fromkeys(images)), category_ids)
 
     def _from_yaml(self) -> dict[str, Split]:
