@@ -13,8 +13,9 @@ import numpy as np
 from detector.boxes import area, sizes
 from detector.data.index import DatasetIndex
 from detector.data.labels import LabelError
-from detector.data.readers.coco_json import id_text, read_json
+from detector.data.readers.coco_json import read_json
 from detector.errors import DetectorError
+from detector.evaluation.coco_ids import match_categories, match_images, written_image_ids
 from detector.structures import Detections
 
 FIGURES = (
@@ -27,7 +28,7 @@ STANDARD_LIMIT = 100  # Detections of one class in one image.
 def coco_scores(
     index: DatasetIndex, detections: Detections, backend: str = "auto"
 ) -> tuple[dict[str, float | None], list[float | None]]:
-    """The twelve figures, and each class's AP. None stands where there is no object to score.
+    """Returns the twelve figures, and each class's AP. None stands where there is no object to score.
 
     COCO's limit of 100 detections would cap recall in more crowded images. If the data has such an image the limit
     is lifted, and `coco_ar100` is the recall with none.
@@ -43,7 +44,7 @@ def coco_scores(
         coco = COCO()
         coco.dataset = {
             "images": [{"id": number + 1, "width": 0, "height": 0} for number in range(len(index))],
-            "categories": [{"id": number + 1, "name": name} for number, name in enumerate(index.classes)],
+            "categories": [{"id": label + 1, "name": str(label)} for label in range(len(index.classes))],
             "annotations": annotations,
         }
         coco.createIndex()
@@ -81,15 +82,18 @@ def coco_scores(
 
 
 def write_coco_results(path: Path, index: DatasetIndex, detections: Detections) -> None:
-    """With the annotation file's own ids. Classes that it does not declare have none, and are left out."""
-    columns = (
-        index.coco_ids[detections.images],
-        detections.labels,
-        _xywh(detections.boxes).round(3),
-        detections.scores,
-    )
+    """Writes detections with the data set's own ids. Classes that it does not declare have none, and are left out.
+
+    Where there is no COCO annotation file to look an id up in, each detection also names its class.
+    """
+    image_ids = written_image_ids(index)
+    categories = [
+        {"category_id": id} | ({} if index.states_image_ids else {"category_name": name})
+        for id, name in zip(index.category_ids, index.classes, strict=True)
+    ]
+    columns = detections.images, detections.labels, _xywh(detections.boxes).round(3), detections.scores
     results = [
-        {"image_id": image, "category_id": index.category_ids[label], "bbox": box, "score": round(score, 8)}
+        {"image_id": image_ids[image], **categories[label], "bbox": box, "score": round(score, 8)}
         for image, label, box, score in zip(*(column.tolist() for column in columns), strict=True)
         if index.category_ids[label] is not None
     ]
@@ -97,36 +101,29 @@ def write_coco_results(path: Path, index: DatasetIndex, detections: Detections) 
 
 
 def read_coco_results(path: Path, index: DatasetIndex) -> Detections:
-    images = {id_text(id): number for number, id in enumerate(index.coco_ids.tolist())}
-    labels = {id_text(id): label for label, id in enumerate(index.category_ids) if id is not None}
     try:
         entries = read_json(path)
         if not isinstance(entries, list):
             raise LabelError("COCO results are a list of objects with image_id, category_id, bbox and score")
-        rows = [_result_row(number, entry, images, labels) for number, entry in enumerate(entries, start=1)]
-        table = np.array(rows, float).reshape(-1, 7)
-        if len(faulty := np.flatnonzero(~np.isfinite(table).all(axis=1) | (table[:, 5:] < 0).any(axis=1))):
+        table = np.array([_score_and_box(number, entry) for number, entry in enumerate(entries, 1)]).reshape(-1, 5)
+        if len(faulty := np.flatnonzero(~np.isfinite(table).all(axis=1) | (table[:, 3:] < 0).any(axis=1))):
             raise LabelError(f"detection {faulty[0] + 1} has a negative size, or a number that is not finite")
+        images = match_images(index, [entry["image_id"] for entry in entries])
+        boxes = np.concatenate([table[:, 1:3], table[:, 1:3] + table[:, 3:]], axis=1)
+        unlabelled = Detections(images, boxes, table[:, 0], np.zeros_like(images))
+        return unlabelled._replace(labels=match_categories(index, entries, unlabelled))
     except LabelError as error:
         raise DetectorError(f"{path}: {error}.") from None
-    boxes = np.concatenate([table[:, 3:5], table[:, 3:5] + table[:, 5:]], axis=1)
-    return Detections(table[:, 0].astype(np.int64), boxes, table[:, 2], table[:, 1].astype(np.int64))
 
 
-def _result_row(number: int, entry: Any, images: dict[str, int], labels: dict[str, int]) -> tuple[float, ...]:
+def _score_and_box(number: int, entry: Any) -> tuple[float, ...]:
     try:
-        image, category = id_text(entry["image_id"]), id_text(entry["category_id"])
         x, y, width, height = map(float, entry["bbox"])
-        score = float(entry["score"])
+        if all(isinstance(entry[key], int | float | str) for key in ("image_id", "category_id")):
+            return float(entry["score"]), x, y, width, height
     except (KeyError, TypeError, ValueError):
-        raise LabelError(
-            f"detection {number} needs an image_id, a category_id, a score and a bbox of four numbers"
-        ) from None
-    if image not in images:
-        raise LabelError(f"detection {number} is for image id {image}, which is not in the scored split")
-    if category not in labels:
-        raise LabelError(f"detection {number} has the unknown class id {category}")
-    return images[image], labels[category], score, x, y, width, height
+        pass
+    raise LabelError(f"detection {number} needs an image_id, a category_id, a score and a bbox of four numbers")
 
 
 def _annotations(

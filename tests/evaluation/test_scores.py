@@ -138,7 +138,7 @@ def test_devkit_files_are_one_based_and_any_class_name_survives(tmp_path):
         ("cat.txt", "image0 nan 1 2 3 4", "not finite"),
         ("comp4_det_test_cta.txt", "", "Did you mean cat"),
         ("found.json", '[{"image_id": 5, "category_id": 1, "bbox": [1, 2, 3, 4], "score": 1}]', "image id 5"),
-        ("found.json", '[{"image_id": 1, "category_id": 0, "bbox": [1, 2, 3, 4], "score": 1}]', "class id 0"),
+        ("found.json", '[{"image_id": "image0", "category_id": 2, "bbox": [1, 2, 3, 4], "score": 1}]', "class id 2"),
         ("found.json", '[{"image_id": 1, "category_id": 1, "bbox": [1, 2, 3, 4]}]', "a score"),
     ],
 )
