@@ -47,7 +47,7 @@ def test_every_interface_gives_the_same_boxes(demo_run, pictures, tmp_path):
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == predictor.classes == sorted(OUTLINES)
     records, scored = (json.loads((tmp_path / name).read_text()) for name in ("detections.json", "results.json"))
 
-    for number, (path, record) in enumerate(zip(sorted(pictures.glob("*.jpg")), records, strict=True), start=1):
+    for path, record in zip(sorted(pictures.glob("*.jpg")), records, strict=True):
         found = predictor(path)
         assert (len(found.names) == 0) == (path.stem == "blank")
         for other in predictor([Image.open(path), upright(path)]):
@@ -57,7 +57,7 @@ def test_every_interface_gives_the_same_boxes(demo_run, pictures, tmp_path):
         np.testing.assert_allclose(
             np.reshape([e["box"] for e in record["detections"]], (-1, 4)), found.boxes, atol=0.01
         )
-        xywh = np.reshape([entry["bbox"] for entry in scored if entry["image_id"] == number], (-1, 4))
+        xywh = np.reshape([entry["bbox"] for entry in scored if entry["image_id"] == path.stem], (-1, 4))
         np.testing.assert_allclose(xywh + np.pad(xywh[:, :2], ((0, 0), (2, 0))), found.boxes, atol=0.01)
         assert (tmp_path / "annotated" / path.name).exists()
 
