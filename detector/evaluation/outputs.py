@@ -55,7 +55,7 @@ def write_evaluation(
     """Detections that were read from files, and not made by a model, are not written out again."""
     log.info("%s, %d images:\n%s", metrics["split"], metrics["images"], render(*metrics_tables(metrics)))
     with atomic_write(folder / METRICS_FILE) as file:
-        file.write(json.dumps(metrics, indent=1, ensure_ascii=False).encode())
+        file.write(json.dumps(metrics, indent=1, ensure_ascii=False).encode(errors="backslashreplace"))
     if from_model:
         write_devkit(folder / "results", index, detections)
         if settings.coco:
