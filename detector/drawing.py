@@ -11,6 +11,8 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from detector.runtime.console import one_line
+
 GOLDEN_RATIO = 0.618033988749895  # Steps of this around the hue circle keep neighbouring classes apart.
 MIN_LEGIBLE_SIDE = 320
 
@@ -42,7 +44,7 @@ def draw_boxes(
     for number in last_first:
         pen.rectangle((boxes[number] * scale).tolist(), outline=class_color(labels[number]), width=line_width)
     for number in last_first:
-        text = classes[labels[number]] + ("" if scores is None else f" {scores[number]:.2f}")
+        text = one_line(classes[labels[number]]) + ("" if scores is None else f" {scores[number]:.2f}")
         width, height = font.getlength(text) + 4, font.size * 1.25
         left = max(min(boxes[number, 0] * scale, canvas.width - width), 0)
         top = max(boxes[number, 1] * scale - height, 0)

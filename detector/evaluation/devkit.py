@@ -1,7 +1,9 @@
 """The VOC devkit's result files: one a class, a line a detection: `image score xmin ymin xmax ymax`."""
 
+import hashlib
 import logging
 import re
+from collections import Counter
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -10,6 +12,7 @@ import numpy as np
 from detector.data.index import DatasetIndex
 from detector.data.labels import LabelError, read_text
 from detector.errors import DetectorError, suggest
+from detector.runtime.files import MAX_NAME_BYTES
 from detector.structures import Detections
 
 log = logging.getLogger(__name__)
@@ -17,39 +20,40 @@ log = logging.getLogger(__name__)
 PREFIX = "comp4_det_test_"
 MAX_BYTES = 2 << 30
 _ANY_PREFIX = re.compile(r"(comp\d+_)?(.*_)?det_[^_]+_")
-_UNSAFE_IN_FILE_NAMES = re.compile(r'[\x00-\x1f<>:"/\\|?*%]')
+_UNSAFE_IN_FILE_NAMES = re.compile(r'[\x00-\x1f\x7f-\x9f\ud800-\udfff<>:"/\\|?*%]')
 _ONE_BASED = np.array([1, 1, 0, 0])
 
 
 def write_devkit(folder: Path, index: DatasetIndex, detections: Detections) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for label, name in enumerate(index.classes):
+    image_ids = np.array([*map(_written_id, index.ids.tolist())])
+    for label, file_name in enumerate(_file_names(index.classes)):
         own = detections.select(np.flatnonzero(detections.labels == label))
         rows = zip(
-            index.ids[own.images].tolist(),
+            image_ids[own.images].tolist(),
             own.scores.tolist(),
             *(own.boxes + _ONE_BASED).T.tolist(),
             strict=True,
         )
-        safe_name = _UNSAFE_IN_FILE_NAMES.sub(lambda match: quote(match[0], safe=""), name)
         text = "".join(map("%s %.8g %.3f %.3f %.3f %.3f\n".__mod__, rows))
-        (folder / f"{PREFIX}{safe_name}.txt").write_text(text, encoding="utf-8")
+        (folder / file_name).write_text(text, encoding="utf-8")
 
 
 def read_devkit(folder: Path, index: DatasetIndex) -> Detections:
-    """Files are named `CLASS.txt` or `ANYTHING_CLASS.txt`."""
+    """Reads a folder of files that are named `CLASS.txt` or `ANYTHING_CLASS.txt`."""
     files: dict[str, Path] = {}
+    written_names = dict(zip(_file_names(index.classes), index.classes, strict=True))
     for path in sorted(folder.iterdir()):
         if path.suffix.lower() != ".txt" or path.name.startswith("."):
             continue
-        name = _class_of(path, index.classes)
+        name = written_names.get(path.name) or _class_of(path, index.classes)
         if files.setdefault(name, path) != path:
             raise DetectorError(f"{files[name]} and {path} both hold results for '{name}'. Keep one of them.")
     if not files:
         raise DetectorError(f"{folder} holds no result files, such as {PREFIX}{index.classes[0]}.txt.")
     if absent := [name for name in index.classes if name not in files]:
         log.warning("%s has no file for %s, which therefore score 0.", folder, ", ".join(absent))
-    numbers = {image_id: number for number, image_id in enumerate(index.ids.tolist())}
+    numbers = {spell(id): number for spell in (_written_id, str) for number, id in enumerate(index.ids.tolist())}
     parts = []
     for name, path in files.items():
         try:
@@ -59,6 +63,28 @@ def read_devkit(folder: Path, index: DatasetIndex) -> Detections:
         labels = np.full(len(images), index.classes.index(name))
         parts.append(Detections(images, values[:, 1:] - _ONE_BASED, values[:, 0], labels))
     return Detections.concatenate(parts)
+
+
+def _file_names(classes: list[str]) -> list[str]:
+    """Returns each class's file name. One that is too long, or that differs from another only in case, gets a hash."""
+    stems = [
+        PREFIX + _UNSAFE_IN_FILE_NAMES.sub(lambda match: quote(match[0], safe="", errors="surrogatepass"), name)
+        for name in classes
+    ]
+    names, uses = [], Counter(stem.casefold() for stem in stems)
+    for stem in stems:
+        if len(f"{stem}.txt".encode()) > MAX_NAME_BYTES or uses[stem.casefold()] > 1:
+            ending = f"~{hashlib.sha256(stem.encode()).hexdigest()[:8]}.txt"
+            names.append(stem.encode()[: MAX_NAME_BYTES - len(ending)].decode(errors="ignore") + ending)
+        else:
+            names.append(f"{stem}.txt")
+    return names
+
+
+def _written_id(id: str) -> str:
+    """Spells out what a line of UTF-8 text would lose: line breaks, bytes that are not UTF-8, and outer spaces."""
+    visible = id if id.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in id)
+    return re.sub("^ | $", r"\\x20", visible)
 
 
 def _class_of(path: Path, classes: list[str]) -> str:

@@ -11,6 +11,7 @@ from detector.data.index import DatasetIndex
 from detector.errors import DetectorError
 from detector.evaluation.coco import FIGURES, coco_scores
 from detector.evaluation.voc import class_curves, judge
+from detector.runtime.console import one_line
 from detector.structures import Detections
 
 Metrics = dict[str, Any]
@@ -24,7 +25,7 @@ COLUMNS = (
 
 
 def score(index: DatasetIndex, detections: Detections, coco: bool = False, coco_backend: str = "auto") -> Metrics:
-    """Fractions. A class with no objects in the split has no AP, and stays out of the means."""
+    """Returns the figures, as fractions. A class with no objects in the split stays out of the means."""
     curves = class_curves(judge(index, detections), index.class_counts(~index.ignored))
     scored = [curve for curve in curves if curve.objects]
     if not scored:
@@ -61,7 +62,7 @@ def metrics_tables(metrics: Metrics) -> list[Table]:
     for _, mean, title in columns:
         table.add_column(title, format_figure(metrics[mean]), justify="right")
     for name, row in metrics["per_class"].items():
-        table.add_row(Text(name), str(row["objects"]), *(format_figure(row[key]) for key, _, _ in columns))
+        table.add_row(Text(one_line(name)), str(row["objects"]), *(format_figure(row[key]) for key, _, _ in columns))
     if "coco_ap" not in metrics:
         return [table]
     coco = Table(box=None, show_header=False, padding=(0, 2))

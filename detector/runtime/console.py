@@ -26,6 +26,11 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def one_line(name: str) -> str:
+    """Returns a name as printable text with no line breaks, for a table or a caption."""
+    return printable(name).replace("\n", r"\n").replace("\t", r"\t")
+
+
 class _ForgivingStream:
     """Discards output once its reader has gone, so that a run whose terminal closes can still save."""
 

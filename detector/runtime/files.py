@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+MAX_NAME_BYTES = 255  # The longest file name that most file systems allow.
+
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:

@@ -14,6 +14,7 @@ from detector.evaluation.metrics import COLUMNS, HEADLINES, Metrics, format_figu
 from detector.evaluation.report.errors import ErrorAnalysis
 from detector.evaluation.report.pictures import picture_of_detections, picture_of_truth
 from detector.images import ImageError
+from detector.runtime.console import printable
 from detector.structures import Detections
 
 # For each chart's title, its points in order: a "step" and a value for each line.
@@ -49,7 +50,7 @@ def write_report(path: Path, index: DatasetIndex, detections: Detections, metric
         confused_names=[index.classes[label] for label in occurring],
         worst=_worst_images(analysis),
     )
-    path.write_text(page, encoding="utf-8", errors="replace")
+    path.write_text(printable(page), encoding="utf-8")
 
 
 def _chart(title: str, points: list[dict[str, float]]) -> dict[str, Any]:
