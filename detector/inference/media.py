@@ -3,7 +3,8 @@
 import glob
 import json
 import logging
-from collections import deque
+import os
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,16 +15,18 @@ import numpy as np
 from detector.data.discovery.folder import Folder
 from detector.drawing import save_picture
 from detector.errors import DetectorError
-from detector.images import IMAGE_SUFFIXES, ImageError, or_error, read_image
+from detector.images import IMAGE_SUFFIXES, UNREADABLE_SUFFIXES, ImageError, or_error, read_image
 from detector.inference.predictor import Prediction, Predictor
 from detector.runtime.console import progress
-from detector.runtime.files import atomic_write
+from detector.runtime.files import MAX_NAME_BYTES, atomic_write
 from detector.runtime.parallel import map_ahead
 
 log = logging.getLogger(__name__)
 
 VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv")
 DEFAULT_FPS = 25
+DETECTIONS_FILE = "detections.json"
+NAMES_SHOWN = 10
 Record = dict[str, Any]
 
 
@@ -37,23 +40,37 @@ class Source(NamedTuple):
 
 
 def find_sources(source: str) -> list[Source]:
-    """A file, every picture and video under a folder, or those that a glob matches."""
+    """Returns a file, or the images and videos in a folder or a glob. Files of other types are named in warnings."""
     path = Path(source).expanduser()
     if path.is_file():
         return [Source(path, path.name)]
     if path.is_dir():
         folder = Folder(path)
-        names = folder.pictures + [file for suffix in VIDEO_SUFFIXES for file in folder.files[suffix]]
+        files = folder.pictures + [file for same_type in folder.files.values() for file in same_type]
     else:
         fixed = next((number for number, part in enumerate(path.parts) if glob.escape(part) != part), None)
         if fixed is None:
             raise DetectorError(f"There is no file or folder {source}.")
         path, pattern = Path(*path.parts[:fixed]), str(Path(*path.parts[fixed:]))
         matches = glob.glob(pattern, root_dir=path, recursive=True)  # noqa: PTH207 (pathlib's matches hidden files)
-        names = sorted({name for name in matches if name.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES)})
+        files = sorted({name for name in matches if not (path / name).is_dir()})
+    names = [name for name in files if name.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES)]
+    _name_passed_over(sorted({*files} - {*names}))
     if not names:
         raise DetectorError(f"{source} holds no pictures or videos.")
     return [Source(path / name, name) for name in names]
+
+
+def _name_passed_over(files: list[str]) -> None:
+    by_suffix = defaultdict(list)
+    for file in files:
+        by_suffix[Path(file).suffix.lower()].append(file)
+    for suffix, names in by_suffix.items():
+        if suffix in UNREADABLE_SUFFIXES:
+            log.warning("Passed over %s: convert %s images to JPEG or PNG.", ", ".join(names), suffix)
+        else:
+            more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
+            log.warning("Passed over %s%s: not a known type of image or video.", ", ".join(names[:NAMES_SHOWN]), more)
 
 
 class MediaRun:
@@ -65,14 +82,23 @@ class MediaRun:
         self.failures = self.frames = self.objects = 0
 
     def run(self, sources: list[Source]) -> None:
-        if any(source.path.resolve().is_relative_to(self.annotated.resolve()) for source in sources):
-            raise DetectorError(f"The sources in {self.annotated} would be overwritten. Choose another output_dir.")
-        self._names = {source.name for source in sources}
-        with atomic_write(self.folder / "detections.json") as file:
+        """An earlier detections.json is replaced only by a complete one, with at least one image or frame."""
+        names = _copy_names(sources) if self.draw else ()
+        self._copies = {source: self.annotated / name for source, name in zip(sources, names, strict=False)}
+        originals = {_identity(source.path) for source in sources} - {None}
+        for path in (self.folder / DETECTIONS_FILE, *self._copies.values()):
+            if _identity(path) in originals:
+                raise DetectorError(
+                    f"{path} is one of the sources, and would be overwritten. Choose another output_dir."
+                )
+        with atomic_write(self.folder / DETECTIONS_FILE) as file:
             file.write(b"[")
             for number, record in enumerate(self._records(sources)):
                 file.write(b",\n" if number else b"\n")
                 file.write(json.dumps(record).encode())
+            if not self.frames:
+                more = f", nor could the {len(sources) - 1:,} other files" if len(sources) > 1 else ""
+                raise DetectorError(f"{sources[0].path} could not be read{more}. Nothing was written.")
             file.write(b"\n]\n")
 
     def _records(self, sources: list[Source]) -> Iterator[Record]:
@@ -101,11 +127,11 @@ class MediaRun:
     def _save(self, entry: tuple[Source, np.ndarray, Prediction]) -> tuple[Source, np.ndarray, Prediction]:
         source, picture, found = entry
         if self.draw:
-            save_picture(found.draw(picture), self._destination(source, ".jpg"))
+            save_picture(found.draw(picture), _with_folder(self._copies[source]))
         return entry
 
     def _video_records(self, source: Source) -> Iterator[Record]:
-        capture, writer, count = cv2.VideoCapture(str(source.path.absolute()), cv2.CAP_FFMPEG), None, 0
+        capture, writer, count = cv2.VideoCapture(_for_opencv(source.path), cv2.CAP_FFMPEG), None, 0
         stated = int(max(capture.get(cv2.CAP_PROP_FRAME_COUNT), 0))
         try:
             with progress(source.name, stated or None) as advance:
@@ -128,20 +154,12 @@ class MediaRun:
             log.warning("%s states %d frames, but only %d could be read.", source.path, stated, count)
 
     def _video_writer(self, source: Source, fps: float, frame: np.ndarray) -> cv2.VideoWriter:
-        path = self._destination(source, ".mp4").absolute()
+        path = _with_folder(self._copies[source])
         codec = cv2.VideoWriter.fourcc(*"mp4v")
-        writer = cv2.VideoWriter(str(path), codec, fps if fps > 0 else DEFAULT_FPS, frame.shape[1::-1])
+        writer = cv2.VideoWriter(_for_opencv(path), codec, fps if fps > 0 else DEFAULT_FPS, frame.shape[1::-1])
         if not writer.isOpened():
             raise DetectorError(f"Cannot write the video {path}. draw=false writes detections.json alone.")
         return writer
-
-    def _destination(self, source: Source, suffix: str) -> Path:
-        """a.png becomes a.png.jpg, so that it cannot meet a.jpg's."""
-        name = source.name
-        while not name.lower().endswith(suffix) or (name != source.name and name in self._names):
-            name += suffix
-        (self.annotated / name).parent.mkdir(parents=True, exist_ok=True)
-        return self.annotated / name
 
     def _is_readable(self, picture: np.ndarray | ImageError) -> bool:
         if isinstance(picture, ImageError):
@@ -156,6 +174,37 @@ class MediaRun:
         detections = [{"class": name, "score": round(score, 6), "box": box} for name, score, box in rows]
         height, width, _ = picture.shape
         return {"file": str(source.path), **more, "width": width, "height": height, "detections": detections}
+
+
+def _copy_names(sources: list[Source]) -> Iterator[str]:
+    """Yields a different name for each source's annotated copy: a.png becomes a.png.jpg, apart from a.jpg's."""
+    taken = {source.name for source in sources}
+    for number, source in enumerate(sources):
+        name, suffix = source.name, ".mp4" if source.is_video else ".jpg"
+        while not name.lower().endswith(suffix) or (name != source.name and name in taken):
+            name += suffix
+        if len(os.fsencode(Path(name).name)) > MAX_NAME_BYTES:
+            name = str(Path(name).with_name(f"{Path(name).name[:50]}~{number}{suffix}"))
+        taken.add(name)
+        yield name
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """Returns what is the same for every name of a file, links included, or None if there is no such file."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _with_folder(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _for_opencv(path: Path) -> Any:
+    return os.fsencode(path.absolute())  # OpenCV crashes on text that stands for bytes that are not UTF-8.
 
 
 def _frames(capture: cv2.VideoCapture) -> Iterator[np.ndarray]:

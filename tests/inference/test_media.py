@@ -1,0 +1,87 @@
+import json
+import os
+
+import cv2
+import numpy as np
+import pytest
+
+from detector.errors import DetectorError
+from detector.inference import media
+from detector.inference.media import MediaRun, find_sources
+from detector.inference.predictor import Prediction
+from tests.helpers import write, write_picture
+
+FOUND = Prediction(np.array([[1.0, 2, 30, 40]]), np.array([0.9]), np.array([0]), ["two\nlines \udce9"])
+
+
+class StandIn:
+    """A predictor that finds one object in each image, and may fail at the second."""
+
+    def __init__(self, error=None):
+        self.error = error
+
+    def stream(self, images):
+        for number, _ in enumerate(images):
+            if number and self.error:
+                raise self.error
+            yield FOUND
+
+
+def predict(source, folder, error=None):
+    folder.mkdir(exist_ok=True)
+    MediaRun(StandIn(error), folder).run(find_sources(str(source)))
+    return json.loads((folder / "detections.json").read_text())
+
+
+@pytest.mark.parametrize("pattern", ["", "*"])
+def test_every_file_is_read_or_named(pattern, tmp_path, monkeypatch):
+    warnings = []
+    monkeypatch.setattr(media.log, "warning", lambda text, *values: warnings.append(text % values))
+    read = ["a.jfif", "b.GIF", "c.avif", "d.mpo", os.fsdecode(b"caf\xe9.png"), "я" * 125 + ".png"]
+    for name in read:
+        write_picture(tmp_path / "in" / name)
+    for name in ("e.heic", "f.txt", "g.jpg", "noext"):
+        write(tmp_path / "in" / name, "other")
+    records = predict(tmp_path / "in" / pattern, tmp_path / "out")
+    assert {record["file"] for record in records} == {str(tmp_path / "in" / name) for name in read}
+    assert records[0]["detections"][0]["class"] == FOUND.names[0]
+    assert len(list((tmp_path / "out/annotated").iterdir())) == len(read)
+    assert all(name in "".join(warnings) for name in ("e.heic: convert", "f.txt", "g.jpg", "noext"))
+
+
+def test_a_video_whose_name_is_not_utf8_is_read_and_written(tmp_path):
+    writer = cv2.VideoWriter(str(tmp_path / "a.mp4"), cv2.VideoWriter.fourcc(*"mp4v"), 5, (64, 48))
+    writer.write(np.zeros((48, 64, 3), np.uint8))
+    writer.release()
+    source = (tmp_path / "a.mp4").rename(tmp_path / os.fsdecode(b"caf\xe9.mp4"))
+    assert len(predict(source, tmp_path / "out")) == 1
+    assert (tmp_path / "out/annotated" / source.name).stat().st_size > 0
+
+
+@pytest.mark.parametrize("error", [None, KeyboardInterrupt, MemoryError])
+def test_a_failed_run_leaves_the_good_detections(error, tmp_path):
+    sources = [write_picture(tmp_path / "in" / name) for name in ("a.jpg", "b.jpg")]
+    good = predict(tmp_path / "in", tmp_path / "out")
+    for path in [] if error else sources:
+        write(path, "broken")
+    with pytest.raises(error or DetectorError):
+        predict(tmp_path / "in", tmp_path / "out", error)
+    assert json.loads((tmp_path / "out/detections.json").read_text()) == good
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"annotated", "detections.json"}
+
+
+@pytest.mark.parametrize("link", ["folder", "symbolic", "hard", "detections"])
+def test_a_source_is_never_overwritten_under_another_name(link, tmp_path):
+    source, copy = write_picture(tmp_path / "in/a.jpg"), tmp_path / "out/annotated/a.jpg"
+    before = source.read_bytes()
+    (tmp_path / "out").mkdir()
+    if link == "folder":
+        copy.parent.symlink_to(source.parent)
+    elif link == "detections":
+        source = source.rename(tmp_path / "out/detections.json")
+    else:
+        copy.parent.mkdir()
+        (copy.symlink_to if link == "symbolic" else copy.hardlink_to)(source)
+    with pytest.raises(DetectorError, match="overwritten"):
+        predict(source, tmp_path / "out")
+    assert source.read_bytes() == before
