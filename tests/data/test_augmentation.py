@@ -1,5 +1,6 @@
 import colorsys
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,6 @@ from PIL import Image
 from detector.cli.building import build
 from detector.cli.overrides import training_config
 from detector.data.augment.colors import DarknetColor, SSDColor
-from detector.data.augment.windows import SSDWindow
 from detector.data.batches import TrainingBatches, pad_targets
 from detector.data.discovery.custom import Custom
 from detector.data.loader import load
@@ -22,6 +22,10 @@ ROTATE = "augment.transforms=[{_target_:albumentations.RandomRotate90},{_target_
 
 def augmentation_of(*overrides):
     return build(training_config(*overrides).augment, without=["resize"])
+
+
+def ssd_window(**changes):
+    return replace(augmentation_of("augment=ssd").window, **changes)
 
 
 @pytest.mark.parametrize("scale", [1, 8], ids=["small", "decoded-reduced"])
@@ -49,7 +53,7 @@ def test_boxes_still_frame_their_objects(overrides, scale, tmp_path):
 
 @pytest.mark.parametrize("least", [0.1, 0.3, 0.5, 0.7])
 def test_ssd_crops_meet_their_conditions(least):
-    window, size = SSDWindow(zoom_out_probability=0, min_ious=[least]), np.array([500, 375])
+    window, size = ssd_window(zoom_out_probability=0, min_ious=[least]), np.array([500, 375])
     boxes, crops = np.array([[100.0, 80, 330, 300], [400, 300, 440, 360]]), 0
     for seed in range(200):
         crop, keep = window(size, boxes, np.random.default_rng(seed))
@@ -66,7 +70,7 @@ def test_ssd_crops_meet_their_conditions(least):
 
 
 def test_half_of_ssds_samples_zoom_out_up_to_four_times():
-    window, size = SSDWindow(min_ious=[None]), np.array([100, 50])
+    window, size = ssd_window(min_ious=[None]), np.array([100, 50])
     crops = np.array([window(size, np.zeros((0, 4)), np.random.default_rng(seed)).box for seed in range(1000)])
     zooms = (crops[:, 2] - crops[:, 0]) / 100
     assert (zooms > 1).mean() == pytest.approx(0.5, abs=0.05)
@@ -75,7 +79,9 @@ def test_half_of_ssds_samples_zoom_out_up_to_four_times():
     assert (crops[:, 2:] >= size).all()
 
 
-@pytest.mark.parametrize("transform", [SSDColor(each_p=1), DarknetColor()], ids=["ssd", "darknet"])
+@pytest.mark.parametrize(
+    "transform", [SSDColor(32, 0.5, 0.5, 18, each_p=1), DarknetColor(0.1, 1.5, 1.5)], ids=["ssd", "darknet"]
+)
 def test_colours_change_as_the_standard_library_would_change_them(transform):
     picture = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
     for seed in range(10):

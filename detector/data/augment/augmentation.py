@@ -2,32 +2,37 @@
 
 import random
 from collections.abc import Sequence
+from typing import Annotated
 
 import albumentations as A
 import cv2
 import numpy as np
+from annotated_types import Interval
 
 from detector.boxes import sizes
 from detector.data.augment.windows import WindowSampler
 from detector.images import read_reduced
+from detector.ranges import Fraction
 
-MIN_SIDE = 0.001  # Of the input. As in Darknet, a box that is cut down to less is dropped.
+Level = Annotated[int, Interval(ge=0, le=255)]
+MIN_SIDE = 0.001  # As in Darknet, a box that is cut down to less than this fraction of the input is dropped.
 
 
 class Augmentation:
-    """Choose a window, resize what it shows once, flip, change its colours, then run any further transforms.
+    """Chooses a window, resizes what it shows once, flips it, changes its colours, and runs any further transforms.
 
-    colors: albumentations transforms that move nothing. They see the picture's pixels but not the fill.
+    fill: the RGB colour of whatever part of the window lies outside the image.
+    colors: albumentations transforms that move nothing. They see the image's pixels but not the fill.
     transforms: any albumentations transforms. They see the finished sample and its boxes.
     """
 
     def __init__(
         self,
         window: WindowSampler,
-        fill: Sequence[int],
-        flip_probability: float = 0.5,
-        colors: Sequence[A.ImageOnlyTransform] = (),
-        transforms: Sequence[A.BasicTransform] = (),
+        fill: tuple[Level, Level, Level],
+        flip_probability: Fraction,
+        colors: Sequence[A.ImageOnlyTransform],
+        transforms: Sequence[A.BasicTransform],
     ) -> None:
         self.window = window
         self.fill = np.array(fill, np.uint8)
@@ -46,7 +51,7 @@ class Augmentation:
         rng: np.random.Generator,
         out: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Paints the sample into `out` (S, S, 3).
+        """Paints the sample into `out` (S, S, 3). `boxes` is (G, 4) xyxy, in pixels of the image.
 
         Returns the boxes left in it, as xyxy fractions, and which rows of `boxes` they came from.
         """
@@ -54,12 +59,12 @@ class Augmentation:
         window, keep = self.window(image_size, boxes, rng)
         image, reduction = read_reduced(path, orientation, at_most=sizes(window).min() / size)
         x, y = (
-            _Span(window[axis] / reduction, window[axis + 2] / reduction, image.shape[1 - axis], size)
+            _AxisMapping(window[axis] / reduction, window[axis + 2] / reduction, image.shape[1 - axis], size)
             for axis in (0, 1)
         )
         patch = cv2.resize(image[y.source, x.source], (x.length, y.length))
         boxes = boxes / reduction
-        boxes[:, 0::2], boxes[:, 1::2] = x.move(boxes[:, 0::2]), y.move(boxes[:, 1::2])
+        boxes[:, 0::2], boxes[:, 1::2] = x.to_output(boxes[:, 0::2]), y.to_output(boxes[:, 1::2])
         left, top = x.start, y.start
         if rng.random() < self.flip_probability:
             patch, left = cv2.flip(patch, 1), size - left - x.length
@@ -84,8 +89,11 @@ class Augmentation:
         return np.reshape(sample["bboxes"], (-1, 4)), np.array(sample["rows"], np.int64)
 
 
-class _Span:
-    """Along one axis: the whole pixels of a picture that a window shows, and where in the output they go."""
+class _AxisMapping:
+    """Says, along one axis, which pixels of an image a window shows and where in the output they go.
+
+    The window runs from `low` to `high`, the image is `extent` pixels long, and the output is `size` pixels long.
+    """
 
     def __init__(self, low: float, high: float, extent: int, size: int) -> None:
         first = min(max(round(low), 0), extent - 1)
@@ -97,8 +105,8 @@ class _Span:
         self.length = max(stop - self.start, 1)
         self.size = size
 
-    def move(self, coordinates: np.ndarray) -> np.ndarray:
-        """Pixels of the picture -> fractions of the output, clipped to what is visible."""
+    def to_output(self, coordinates: np.ndarray) -> np.ndarray:
+        """Converts pixels of the image to fractions of the output, clipped to what is visible."""
         first, last = self.source.start, self.source.stop
-        shares = (coordinates.clip(first, last) - first) / (last - first)
-        return (self.start + shares * self.length) / self.size
+        fractions = (coordinates.clip(first, last) - first) / (last - first)
+        return (self.start + fractions * self.length) / self.size

@@ -6,21 +6,26 @@ import cv2
 import numpy as np
 from albumentations import ImageOnlyTransform
 
+from detector.ranges import Fraction, NonNegative, Positive
+
 _LEVELS = np.arange(256, dtype=np.float32)
 _HUES = 180  # OpenCV's hue circle, in steps of two degrees
 
 
 class SSDColor(ImageOnlyTransform):
-    """Brightness, contrast, saturation and hue, each changed with the chance `each_p`."""
+    """SSD's distortion: changes brightness, contrast, saturation and hue, each with the probability `each_p`.
+
+    The arguments are the largest changes: brightness in levels of 255, and contrast and saturation as fractions.
+    """
 
     def __init__(
         self,
-        brightness: float = 32,
-        contrast: float = 0.5,
-        saturation: float = 0.5,
-        hue_degrees: float = 18,
-        each_p: float = 0.5,
-        p: float = 1.0,
+        brightness: NonNegative,
+        contrast: Fraction,
+        saturation: Fraction,
+        hue_degrees: NonNegative,
+        each_p: Fraction = 0.5,
+        p: Fraction = 1.0,
     ) -> None:
         super().__init__(p=p)
         self.limits = {
@@ -48,9 +53,12 @@ class SSDColor(ImageOnlyTransform):
 
 
 class DarknetColor(ImageOnlyTransform):
-    """Hue turned by up to a share of the circle; saturation and exposure multiplied or divided by up to a factor."""
+    """Darknet's distortion of hue, saturation and exposure.
 
-    def __init__(self, hue: float = 0.1, saturation: float = 1.5, exposure: float = 1.5, p: float = 1.0) -> None:
+    Hue turns by up to `hue` of the colour circle. The other two are multiplied or divided by up to their factors.
+    """
+
+    def __init__(self, hue: Fraction, saturation: Positive, exposure: Positive, p: Fraction = 1.0) -> None:
         super().__init__(p=p)
         self.hue, self.saturation, self.exposure = hue, saturation, exposure
 

@@ -1,4 +1,4 @@
-"""Several pictures in one sample, against overfitting in long runs."""
+"""Several images in one sample, against overfitting in long runs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,19 +8,20 @@ import cv2
 import numpy as np
 
 from detector.errors import DetectorError
+from detector.ranges import Fraction
 
-PLAIN_FROM = 0.85  # Of the run. It ends on single pictures, as test images are.
+STOP_MIXING_AT = 0.85  # A fraction of the run, which then ends on single images like those it is tested on.
 
-# Paints a picture into an (S, S, 3) array, a new one at each call. Returns its boxes (G, 4), as fractions, and labels.
+# Paints an image into an (S, S, 3) array, a new one at each call. Returns its boxes (G, 4), as fractions, and labels.
 Paint = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True)
 class Mixing:
-    """The shares of samples that are four pictures at half size, and two laid over each other."""
+    """Makes a fraction of the samples mosaics, of four images at half size, and another mixups, of two blended."""
 
-    mosaic: float
-    mixup: float
+    mosaic: Fraction
+    mixup: Fraction
 
     def __post_init__(self) -> None:
         if min(self.mosaic, self.mixup) < 0 or self.mosaic + self.mixup > 1:
@@ -32,7 +33,7 @@ class Mixing:
         self, paint: Paint, out: np.ndarray, progress: float, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         draw = rng.random()
-        if progress >= PLAIN_FROM or draw >= self.mosaic + self.mixup:
+        if progress >= STOP_MIXING_AT or draw >= self.mosaic + self.mixup:
             return paint(out)
         boxes, labels = zip(*(_mosaic if draw < self.mosaic else _mixup)(paint, out), strict=True)
         return np.concatenate(boxes), np.concatenate(labels)
@@ -40,15 +41,15 @@ class Mixing:
 
 def _mosaic(paint: Paint, out: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     size, side = len(out), -(-len(out) // 2)
-    parts = []
+    painted = []
     for left, top in product((0, size - side), repeat=2):
         boxes, labels = paint(out[top : top + side, left : left + side])
-        parts.append(((boxes * side + (left, top, left, top)) / size, labels))
-    return parts
+        painted.append(((boxes * side + (left, top, left, top)) / size, labels))
+    return painted
 
 
 def _mixup(paint: Paint, out: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     other = np.empty_like(out)
-    parts = [paint(out), paint(other)]
+    painted = [paint(out), paint(other)]
     cv2.addWeighted(out, 0.5, other, 0.5, 0, dst=out)
-    return parts
+    return painted
