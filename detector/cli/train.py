@@ -32,7 +32,7 @@ from detector.runtime.parts import Settings, build
 from detector.runtime.ranks import current_process, gather, process_group
 from detector.training.run_folder import LAST, RunFolder, exclusive, is_finished, refuse_changes, resumable_run
 from detector.training.scoring import Scoring
-from detector.training.stopping import CTRL_C, StopRequests, requeue
+from detector.training.stopping import CTRL_C, HANG_UP, StopRequests, requeue
 from detector.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -133,7 +133,7 @@ def leave(reason: str) -> None:
     """Ends the process of a run that stopped short."""
     if reason == CTRL_C:
         sys.exit(130)
-    if "SLURM_JOB_ID" in os.environ:
+    if reason != HANG_UP and "SLURM_JOB_ID" in os.environ:
         if current_process().is_main:
             requeue()
         sys.exit()  # Were this to return, submitit would take the job for finished.
