@@ -43,7 +43,7 @@ def find_sources(source: str) -> list[Source]:
         return [Source(path, path.name)]
     if path.is_dir():
         folder = Folder(path)
-        names = folder.pictures + [file for suffix in VIDEO_SUFFIXES for file in folder.files[suffix]]
+        names = folder.images + [file for suffix in VIDEO_SUFFIXES for file in folder.files[suffix]]
     else:
         fixed = next((number for number, part in enumerate(path.parts) if glob.escape(part) != part), None)
         if fixed is None:
