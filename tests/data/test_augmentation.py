@@ -11,10 +11,10 @@ from detector.cli.overrides import training_config
 from detector.data.augment.colors import DarknetColor, SSDColor
 from detector.data.augment.windows import SSDWindow
 from detector.data.batches import TrainingBatches, pad_targets
-from detector.data.discovery.custom import Custom
 from detector.data.loader import load
 from detector.data.sampler import image_at
 from detector.errors import DetectorError
+from tests.data.exports import custom
 from tests.helpers import plain_iou, write
 
 ROTATE = "augment.transforms=[{_target_:albumentations.RandomRotate90},{_target_:albumentations.VerticalFlip}]"
@@ -95,7 +95,7 @@ def test_colours_change_as_the_standard_library_would_change_them(transform):
 
 @pytest.fixture
 def batches(shapes_folder):
-    (index,) = Custom(str(shapes_folder)).load("train")
+    (index,) = custom(shapes_folder).load("train")
     return lambda **more: TrainingBatches(index, augmentation_of(ROTATE), size=32, batch_size=6, steps=8, **more)
 
 

@@ -6,8 +6,8 @@ from PIL import Image
 from detector.cli.overrides import training_config
 from detector.cli.train import training_batches
 from detector.data.augment.mixing import Mixing
-from detector.data.discovery.custom import Custom
 from detector.errors import DetectorError
+from tests.data.exports import custom
 from tests.helpers import write
 
 
@@ -19,7 +19,7 @@ def index(tmp_path):
         picture[20:60, 10 + 20 * channel : 50 + 20 * channel, channel] = 255
         write(tmp_path / f"set/labels/{channel}.txt", f"{channel} {0.3 + 0.2 * channel} 0.4 0.4 0.4")
         Image.fromarray(picture).save(write(tmp_path / f"set/images/{channel}.png", b""))
-    return Custom(str(tmp_path / "set"), train="all", eval="all", classes=["a", "b", "c"]).load("train")[0]
+    return custom(tmp_path / "set", train="all", eval="all", classes=["a", "b", "c"]).load("train")[0]
 
 
 def batches_of(index, *overrides, size=64):

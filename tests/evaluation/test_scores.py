@@ -7,11 +7,11 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from detector.data.discovery.custom import Custom
 from detector.errors import DetectorError
 from detector.evaluation.coco import FIGURES, read_coco_results, write_coco_results
 from detector.evaluation.devkit import read_devkit, write_devkit
 from detector.evaluation.metrics import score
+from tests.data.exports import custom
 from tests.helpers import detections_of, index_of, plain_iou, write
 
 BACKENDS = ["pycocotools", "hotcoco"]
@@ -98,7 +98,7 @@ def test_coco_figures_and_result_files_agree_with_pycocotools_on_the_original_fi
         ],
     }
     truth_file = write(tmp_path / "truth.json", json.dumps(content))
-    (index,) = Custom(str(truth_file)).load("eval", pictures=False)
+    (index,) = custom(truth_file).load("eval", pictures=False)
     write_coco_results(tmp_path / "found.json", index, detections_of(rows))
     with contextlib.redirect_stdout(io.StringIO()):
         truth = COCO(truth_file)

@@ -135,7 +135,7 @@ def test_a_folder_of_archives_serves_as_a_mirror_and_is_verified(voc_server, tmp
 
 
 def test_an_interrupted_unpacking_is_done_again(voc_server, tmp_path, monkeypatch):
-    source = published.VOC(str(tmp_path / "root"), "2007/trainval", "2007/test")
+    source = published.VOC(str(tmp_path / "root"), "2007/trainval", "2007/test", mirror=None)
     source.fetch(["eval"])
     merge = archives._merge
 
