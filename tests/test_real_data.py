@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pytest
 
-from detector.data.discovery.custom import Custom
 from detector.data.published import COCO_CLASSES
 from detector.evaluation.metrics import score
 from detector.structures import Detections
 from tests.data import exports
+from tests.data.exports import custom
 from tests.helpers import cli, golden
 
 
@@ -31,7 +31,7 @@ def test_cocoapis_sample_scores_as_published(backend, real_data, tmp_path):
 
 
 def test_bccd_in_three_formats_gives_one_index_and_one_score(real_data, tmp_path, monkeypatch):
-    originals = Custom(str(real_data / "BCCD")).load("train", "eval")
+    originals = custom(real_data / "BCCD").load("train", "eval")
     assert [(len(index), len(index.boxes)) for index in originals] == [(292, 3943), (72, 945)]
     scenes, test = dict(zip(["train", "val"], map(exports.scenes_in, originals), strict=True)), originals[1]
     rng = np.random.default_rng(0)
@@ -48,7 +48,7 @@ def test_bccd_in_three_formats_gives_one_index_and_one_score(real_data, tmp_path
         monkeypatch.setattr(exports, name, value)
     for layout in (exports.labelimg_beside, exports.roboflow_coco, exports.roboflow_yolo):
         layout(tmp_path / layout.__name__, scenes)
-        indexes = Custom(str(tmp_path / layout.__name__)).load("train", "eval")
+        indexes = custom(tmp_path / layout.__name__).load("train", "eval")
         assert list(map(exports.scenes_in, indexes)) == list(scenes.values())
         metrics = score(indexes[1], found, coco=True)
         for name in ("voc07_map", "voc_map", "coco_ap"):

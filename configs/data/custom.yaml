@@ -4,10 +4,12 @@ defaults:
 
 data:
   _target_: detector.data.discovery.custom.Custom
-  root: null # Your folder.
-  format: auto # voc, coco or yolo
+  root: null # Your folder, or its data.yaml.
+  format: auto # voc, coco, yolo, labelme or cvat
   train: null # The splits to train on, such as [train,val]. null: found in the data.
-  eval: null # The splits to score on; `all` is every image.
+  val: null # The splits that choose best.pt and the score threshold.
+  eval: null # The splits that give the final score; `all` is every image.
   classes: null # The classes to use, in order. null: all, sorted by name.
   holdout: 0.2 # The share to score on, if the data has no split for it.
   holdout_seed: 0
+  split_rule: 2 # 1 trains on val too if there is a test split, which then chooses best.pt.

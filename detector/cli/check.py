@@ -1,52 +1,16 @@
 """`check`: summarise a data set, draw it, and list its problems."""
 
-import json
-import logging
-
 from omegaconf import DictConfig
-from rich import box
-from rich.table import Table
-from rich.text import Text
 
 from detector.cli.building import build
 from detector.cli.models import fresh_model
 from detector.cli.output import create, output_folder
 from detector.data.audit import Audit
-from detector.data.labels import list_problems
-from detector.errors import DetectorError
-from detector.evaluation.report.data_plots import draw_audit
-from detector.runtime.console import render
-
-log = logging.getLogger(__name__)
+from detector.evaluation.report.data_summary import report_audit
 
 
 def main(config: DictConfig) -> None:
     folder = output_folder(config, "check")
     model = fresh_model(config, ["object"], pretrained=False)
     audit = Audit(build(config.data), model.preprocessing, model.head.box_shapes().numpy())
-    summary = audit.summary()
-    (create(folder) / "check.json").write_text(json.dumps(summary, indent=1))
-    draw_audit(audit, folder)
-
-    columns = summary["splits"] | {"all": summary}
-    table = Table("", box=box.SIMPLE)
-    for name in columns:
-        table.add_column(Text(name), justify="right")
-    for key in ("images", "boxes"):
-        table.add_row(key, *(str(counts[key]) for counts in columns.values()), end_section=key == "boxes")
-    for name in summary["classes"]:
-        table.add_row(Text(name), *(str(counts["per_class"][name]) for counts in columns.values()))
-    log.info("%s", render(table))
-    for role, counts in summary["used"].items():
-        log.info(
-            "%s uses %s: %d images", "Training" if role == "train" else "Scoring", counts["split"], counts["images"]
-        )
-
-    errors, warnings = ([p for p in audit.problems if p.severity == kind] for kind in ("error", "warning"))
-    if warnings:
-        log.warning("%d in all:\n%s", len(warnings), list_problems(warnings))
-    if audit.uncovered:
-        log.info("%d objects fit no prior or anchor: see box_sizes.png, and try a larger model.size.", audit.uncovered)
-    log.info("check.json and the pictures are in %s", folder)
-    if errors:
-        raise DetectorError(f"{len(errors)} in all, which stop training:\n{list_problems(errors)}")
+    report_audit(audit, create(folder))

@@ -1,6 +1,7 @@
 """A thorough look at a whole data set: what training checks, and what takes every pixel to find."""
 
 import hashlib
+import os
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -8,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from detector.boxes import shape_iou, sizes
-from detector.data.discovery.splits import shared_pictures
-from detector.data.index import DatasetIndex
+from detector.data.checks import shared_images
+from detector.data.discovery.folder import ANY_IMAGE_SUFFIX, suffix_of
 from detector.data.indexing import build_index
 from detector.data.labels import Problem, Role, Split
-from detector.data.source import DataSource, emptiness
+from detector.data.source import DataSource, index_roles
 from detector.images import ImageError, or_error, read_image
 from detector.preprocessing import Preprocessing
 from detector.runtime.console import progress
@@ -24,11 +25,12 @@ MIN_COVERAGE = 0.3  # The IoU of shapes below which no prior or anchor counts as
 class Audit:
     def __init__(self, source: DataSource, preprocessing: Preprocessing, prior_shapes: np.ndarray) -> None:
         """`prior_shapes` is (K, 2): the model's priors or anchors, as fractions of its input."""
-        roles: list[Role] = ["eval"] if source.root.is_file() and source.root.suffix == ".json" else ["train", "eval"]
+        roles: list[Role] = ["train", "val", "eval"] if source.can_train else ["eval"]
         source.fetch(roles)
         self.labels = source.read(roles)
-        problems = list(self.labels.problems)
-        problems += [problem for role in roles for problem in emptiness(source.root, self.labels.roles[role], role)]
+        self.root = self.labels.folder or source.root
+        index_roles(source.root, self.labels)
+        problems = self.labels.problems
         everything = Split.join([*self.labels.splits.values(), *self.labels.roles.values()])
         self.index = build_index(everything, self.labels.classes, problems)
         self.readable = self.index.image_sizes[:, 0] > 0
@@ -55,23 +57,35 @@ class Audit:
                 for role, split in self.labels.roles.items()
             },
             "problems": [asdict(problem) for problem in self.problems],
+            "pictures": self._uses(),
+            "unused": self.labels.unused,
         }
 
+    def _uses(self) -> dict[str, str]:
+        """Each image's path in the root, and whether it is for `train`, `val` or `test`, or is `unused`."""
+        uses = {file: "unused" for file in self.labels.unused if suffix_of(file) in ANY_IMAGE_SUFFIX}
+        roles = self.labels.roles
+        for role in ("eval", "val", "train"):  # An image that is trained on says so, whatever else it is used for.
+            if split := roles.get(role):
+                use = "test" if role == "eval" or (role == "val" and split.name == "test") else role
+                present = (image.path for image in split.images if os.path.lexists(image.path))
+                uses |= {path.removeprefix(f"{self.root}/"): use for path in present}
+        return dict(sorted(uses.items()))
+
     def _within(self, split: Split) -> np.ndarray:
-        return np.isin(self.index.paths, [image.path for image in split.images if image.path])
+        return np.isin(self.index.paths, list(split.paths()))
 
     def _count(self, images: np.ndarray) -> dict[str, Any]:
-        index: DatasetIndex = self.index
-        counts = index.class_counts(images[index.box_images])
-        per_class = dict(zip(index.classes, counts.tolist(), strict=True))
+        counts = self.index.class_counts(images[self.index.box_images])
         return {
-            "classes": index.classes,
+            "classes": self.index.classes,
             "images": int(images.sum()),
             "boxes": int(counts.sum()),
-            "per_class": per_class,
+            "per_class": dict(zip(self.index.classes, counts.tolist(), strict=True)),
         }
 
     def _decode_all(self) -> list[Problem]:
+        """Finds damage past the header, and copies between splits that have the same pixels in different files."""
         images = np.flatnonzero(self.readable)
         problems, digests = [], {}
         with progress("Decoding every image", len(images)) as advance:
@@ -84,12 +98,12 @@ class Audit:
                 else:
                     digests[str(self.index.paths[image])] = result
                 advance(1)
-        return problems + shared_pictures(
-            self.labels.splits if len(self.labels.splits) > 1 else self._by_role(), digests
+        splits = self.labels.splits if len(self.labels.splits) > 1 else {s.name: s for s in self.labels.roles.values()}
+        copies = shared_images(
+            {name: [(i.path, digests[i.path]) for i in s.images if i.path in digests] for name, s in splits.items()}
         )
-
-    def _by_role(self) -> dict[str, Split]:
-        return {split.name: split for split in self.labels.roles.values()}
+        known = {(problem.file, problem.kind) for problem in self.labels.problems}
+        return problems + [problem for problem in copies if (problem.file, problem.kind) not in known]
 
 
 def _digest(path: str) -> str:

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from detector.boxes import sizes
+from detector.data.duplicates import content_digests
 from detector.errors import DetectorError, suggest
 
 
@@ -63,6 +64,14 @@ class DatasetIndex:
         for array in (self.starts, self.boxes, self.labels, self.ignored):
             content.update(array.tobytes())
         return f"{len(self)} images with {len(self.boxes)} boxes ({content.hexdigest()[:12]})"
+
+    def content_digests(self) -> np.ndarray:
+        """(N,) int64: a digest of each image file's content, whatever its name and place. The files are read once."""
+        return self._content_digests
+
+    @cached_property
+    def _content_digests(self) -> np.ndarray:
+        return content_digests(self.paths.tolist())
 
     def with_classes(self, classes: list[str]) -> DatasetIndex:
         """The same boxes labelled by another list of names, such as a trained model's."""

@@ -1,4 +1,4 @@
-"""Checks a split's labels against its pictures' headers, and packs them into an index."""
+"""Checks a split's labels against its images' headers, and packs them into an index."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -14,7 +14,7 @@ from detector.runtime.console import progress
 from detector.runtime.memory import collector_paused
 from detector.runtime.parallel import map_files
 
-# A box may overshoot its picture by this share of the side, or by this many pixels, without remark.
+# A box may overshoot its image by this share of the side, or by this many pixels, without remark.
 OVERSHOOT_SHARE, OVERSHOOT_PIXELS = 0.05, 2
 
 
@@ -22,15 +22,11 @@ OVERSHOOT_SHARE, OVERSHOOT_PIXELS = 0.05, 2
 def build_index(split: Split, classes: Sequence[str], problems: list[Problem], pictures: bool = True) -> DatasetIndex:
     """Whatever is wrong is added to `problems`, and faulty boxes are left out.
 
-    With `pictures` off, a picture may be missing unless its boxes need its size.
+    With `pictures` off, an image may be missing unless its boxes need its size.
     """
     images = split.images
-    frames = []
-    with progress(f"Checking {split.name}", len(images)) as advance:
-        headers = map_files(partial(or_error, read_header), [image.path for image in images])
-        for image, header in zip(images, headers, strict=True):
-            frames.append(_frame(image, header, problems, pictures))
-            advance(1)
+    read_frames(split, problems, pictures)
+    frames = [image.frame for image in images]
     image_sizes, orientations = np.split(np.array(frames, np.int64).reshape(-1, 3), [2], axis=1)
 
     objects = [entry for image in images for entry in image.objects]
@@ -49,10 +45,12 @@ def build_index(split: Split, classes: Sequence[str], problems: list[Problem], p
         for row in np.flatnonzero(rows):
             name, (width, height) = objects[row][0], extents[row, :2]
             image = images[owners[row]]
-            place = f"object {row - np.searchsorted(owners, owners[row]) + 1} of {image.id} ('{name}')"
+            number = row - np.searchsorted(owners, owners[row]) + 1
             corners = ", ".join(f"{value:g}" for value in boxes[row])
             detail = suggest(name, classes) if labels[row] < 0 else f"Its box is ({corners}) in {width}x{height}."
-            problems.append(Problem(image.label_file, f"{place} {cause}. {detail}", severity))
+            problems.append(
+                Problem(image.label_file, f"object {number} {cause}: '{name}' in {image.id}. {detail}", severity)
+            )
 
     # An image that could not be opened has no size, so it keeps its boxes as they are.
     limits = np.where(extents > 0, extents, np.inf)
@@ -96,15 +94,27 @@ def build_index(split: Split, classes: Sequence[str], problems: list[Problem], p
     )
 
 
+def read_frames(split: Split, problems: list[Problem], pictures: bool = True) -> None:
+    """Sets each image's `frame` from its header, unless it has one."""
+    images = [image for image in split.images if image.frame is None]
+    if not images:
+        return
+    with progress(f"Checking {split.name}", len(images)) as advance:
+        headers = map_files(partial(or_error, read_header), [image.path for image in images])
+        for image, header in zip(images, headers, strict=True):
+            image.frame = _frame(image, header, problems, pictures)
+            advance(1)
+
+
 def _frame(
     image: LabelledImage, header: Header | ImageError, problems: list[Problem], pictures: bool
-) -> tuple[float, float, int]:
-    """The width, height and orientation of the picture that the boxes were drawn on."""
+) -> tuple[int, int, int]:
+    """The width, height and orientation of the image that the boxes were drawn on."""
     problems += [Problem(image.label_file, fault) for fault in image.faults]
     if isinstance(header, ImageError):
         if image.path and (pictures or image.in_fractions):
             problems.append(Problem(image.path, f"{header.cause}; its labels are in {image.label_file}"))
         return 0, 0, UPRIGHT
     if image.stated_size == header.stored_size != header.displayed_size:
-        return *header.stored_size, UPRIGHT  # The labelling tool did not turn the picture.
+        return *header.stored_size, UPRIGHT  # The labelling tool did not turn the image.
     return *header.displayed_size, header.orientation

@@ -1,8 +1,12 @@
 """What a reader makes of label files, before anything is checked."""
 
+import json
+import math
 import os
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -10,11 +14,15 @@ from typing import Literal
 from detector.errors import DetectorError
 
 Box = tuple[float, float, float, float]
-Role = Literal["train", "eval"]
+# "val" chooses the best checkpoint and the score threshold. "eval" gives the final score. They may be one split.
+Role = Literal["train", "val", "eval"]
+Name = str | int | float | bool  # The command line makes a number of a class or a split that is called 2024.
+Names = Name | list[Name]
 Severity = Literal["error", "warning"]
 MAX_LABEL_BYTES = 8 << 20  # For one image: room for some 30,000 objects.
 MAX_LIST_BYTES = 256 << 20
-PROBLEMS_SHOWN = 10
+HOLD_OUT = "hold-out"  # The name of the split that is made for data that has none to score on.
+ERRORS_SHOWN = 5  # Of each kind.
 
 
 @dataclass(slots=True, eq=False)
@@ -28,6 +36,8 @@ class LabelledImage:
     # For each object: class name, xyxy box, difficult, crowd, and area (NaN if not stated).
     objects: list[tuple[str, Box, bool, bool, float]] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)  # In its label file. They matter only if the image is used.
+    merged_files: tuple[str, ...] = ()  # Other label files that gave it objects.
+    frame: tuple[int, int, int] | None = None  # Its width, height and EXIF orientation, once its header is read.
 
 
 @dataclass
@@ -38,10 +48,20 @@ class Split:
 
     @staticmethod
     def join(splits: Sequence["Split"]) -> "Split":
-        """Each picture once."""
+        """One split that holds each image of the given ones once."""
         images = {image.path or image.id: image for split in splits for image in split.images}
         ids = {name: id for split in reversed(splits) for name, id in split.category_ids.items()}
         return Split(" + ".join(split.name for split in splits), list(images.values()), ids)
+
+    def paths(self) -> set[str]:
+        return {image.path for image in self.images if image.path}
+
+    def without(self, *others: "Split | None") -> "Split":
+        excluded = {path for other in others if other for path in other.paths()}
+        return Split(self.name, [image for image in self.images if image.path not in excluded], self.category_ids)
+
+    def is_labelled(self) -> bool:
+        return any(image.objects or image.faults for image in self.images)
 
 
 @dataclass(frozen=True)
@@ -49,8 +69,14 @@ class Problem:
     """An error would change what is learnt or scored, so it stops a run. A warning does not."""
 
     file: str
-    cause: str
+    cause: str  # What is wrong, and then any particulars after a colon, in brackets or in quotes.
     severity: Severity = "error"
+    count: int = 1  # The files that it stands for, if `file` is a folder.
+
+    @property
+    def kind(self) -> str:
+        """The cause without its particulars and numbers."""
+        return re.sub(r"(?s)[:;(].*| '.*|\d+", "", self.cause)
 
     def __str__(self) -> str:
         return f"{self.file}: {self.cause}"
@@ -62,15 +88,18 @@ class Labels:
 
     classes: list[str]
     splits: dict[str, Split]  # As they stand on disk.
-    roles: dict[Role, Split]  # As they are used.
+    roles: dict[Role, Split]  # As they are used. "val" is missing if there is none.
     problems: list[Problem] = field(default_factory=list)
+    folder: Path | None = None  # That the data is in, if the source's root is a file.
+    unused: dict[str, str] = field(default_factory=dict)  # Why each other file is not used, by its path there.
+    verbatim: bool = True  # Whether doubtful boxes stay as written, as a benchmark's must.
 
 
 class LabelError(DetectorError):
     """A fault in the file being read. Whoever opened the file adds its name."""
 
 
-def as_list(names: str | Sequence[str]) -> list[str]:
+def as_list(names: Name | Sequence[Name]) -> list[str]:
     """A setting that takes one name or several."""
     return [str(name) for name in names] if isinstance(names, list | tuple) else [str(names)]
 
@@ -80,10 +109,36 @@ def clean_name(name: object) -> str:
     return unicodedata.normalize("NFC", str(name).strip())
 
 
-def list_problems(problems: Sequence[Problem]) -> str:
-    lines = [f"  {problem}" for problem in problems[:PROBLEMS_SHOWN]]
-    if len(problems) > PROBLEMS_SHOWN:
-        lines.append(f"  ... and {len(problems) - PROBLEMS_SHOWN:,} more")
+def bounds(xs: Sequence[float], ys: Sequence[float]) -> Box:
+    """The smallest box that holds these points."""
+    if math.isnan(sum(xs) + sum(ys)):  # `min` would pass over it.
+        return (math.nan,) * 4
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def rotated_bounds(box: Box, degrees: float) -> Box:
+    """The bounds of a box that is turned about its centre."""
+    if not math.isfinite(degrees):
+        return (math.nan,) * 4
+    x1, y1, x2, y2 = box
+    if degrees % 180 == 0 or x2 < x1 or y2 < y1:  # An inverted box stays so, to be reported.
+        return box
+    cos, sin = (round(abs(function(math.radians(degrees))), 12) for function in (math.cos, math.sin))
+    width, height = (x2 - x1) * cos + (y2 - y1) * sin, (x2 - x1) * sin + (y2 - y1) * cos
+    return (x1 + x2 - width) / 2, (y1 + y2 - height) / 2, (x1 + x2 + width) / 2, (y1 + y2 + height) / 2
+
+
+def list_problems(problems: Iterable[Problem]) -> str:
+    """One line for each kind of warning, with a count and an example. Errors get a few lines for each kind."""
+    kinds = defaultdict(list)
+    for problem in problems:
+        kinds[problem.severity, problem.kind].append(problem)
+    lines = []
+    for (severity, _), alike in kinds.items():
+        shown = alike[: ERRORS_SHOWN if severity == "error" else 1]
+        lines += [f"  {problem}" for problem in shown]
+        if len(alike) > len(shown) or severity == "warning":
+            lines[-1] += f" [{sum(problem.count for problem in alike):,} in all]"
     return "\n".join(lines)
 
 
@@ -100,7 +155,10 @@ def read_bytes(path: str | Path, limit: int = MAX_LABEL_BYTES) -> bytes:
 
 
 def read_text(path: str | Path, limit: int = MAX_LIST_BYTES) -> str:
+    content = read_bytes(path, limit)
+    if not (encoding := json.detect_encoding(content)).startswith("utf-8"):
+        raise LabelError(f"the file is {encoding.upper()}, not UTF-8 text; save it as UTF-8")
     try:
-        return read_bytes(path, limit).decode("utf-8-sig")
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise LabelError("the file is not UTF-8 text; save it as UTF-8") from None

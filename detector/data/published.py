@@ -8,6 +8,7 @@ from detector.data.labels import (
     LabelError,
     LabelledImage,
     Labels,
+    Names,
     Problem,
     Role,
     Split,
@@ -48,16 +49,20 @@ COCO_HOST = "http://images.cocodataset.org"
 
 
 class _Published(DataSource):
-    def __init__(
-        self, root: str, train: str | Sequence[str], eval: str | Sequence[str], mirror: str | None = None
-    ) -> None:
+    def __init__(self, root: str, train: Names, eval: Names, mirror: str | None) -> None:
         """`mirror` is a URL or a folder that holds the archives under their usual names."""
         self.root = Path(root).expanduser()
         self.mirror = mirror
         self.names: dict[Role, list[str]] = {"train": as_list(train), "eval": as_list(eval)}
+        self.has_val = not any("test" in name for name in self.names["eval"])  # A test split chooses nothing.
+        self.names["val"] = self.names["eval"] if self.has_val else []
 
     def _gather(self, classes: list[str], splits: dict[str, Split], roles: Sequence[Role]) -> Labels:
         joined = {role: Split.join([splits[name] for name in self.names[role]]) for role in roles}
+        if "val" in joined:
+            joined["val"] = joined.get("eval", joined["val"])
+            if not self.has_val:
+                del joined["val"]
         return Labels(classes, splits, joined)
 
     def _needed(self, roles: Sequence[Role]) -> list[str]:

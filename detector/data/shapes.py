@@ -4,16 +4,18 @@ import logging
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
 import cv2
 import numpy as np
+from annotated_types import Ge
 from filelock import FileLock
 
 from detector.boxes import iou
 from detector.data.discovery.custom import Custom
 from detector.data.labels import Labels, Role
 from detector.data.source import DataSource
-from detector.errors import DetectorError, require_positive
+from detector.ranges import PositiveInt
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +29,9 @@ MIN_SIZE = 32
 
 
 class Shapes(DataSource):
-    def __init__(self, root: str, train_images: int = 1000, test_images: int = 200, size: int = 160) -> None:
-        require_positive(train_images=train_images, test_images=test_images)
-        if size < MIN_SIZE:
-            raise DetectorError(f"data.size must be at least {MIN_SIZE}, not {size}.")
+    def __init__(
+        self, root: str, train_images: PositiveInt, test_images: PositiveInt, size: Annotated[int, Ge(MIN_SIZE)]
+    ) -> None:
         self.root = Path(root).expanduser() / f"shapes-{train_images}-{test_images}-{size}"
         self.counts = {"train": train_images, "test": test_images}
         self.size = size
@@ -48,7 +49,10 @@ class Shapes(DataSource):
                 staging.rename(self.root)
 
     def read(self, roles: Sequence[Role], pictures: bool = True) -> Labels:
-        return Custom(str(self.root)).read(roles, pictures)
+        folder = Custom(
+            str(self.root), "voc", "train", None, "test", classes=None, holdout=0.2, holdout_seed=0, split_rule=2
+        )
+        return folder.read(roles, pictures)
 
     def _generate(self, folder: Path) -> None:
         for stream, (split, count) in enumerate(self.counts.items()):
@@ -61,7 +65,7 @@ class Shapes(DataSource):
 
 
 def draw_scene(rng: np.random.Generator, size: int) -> tuple[np.ndarray, list[tuple[str, np.ndarray]]]:
-    """A picture, and the name and xyxy box of each of its one to four shapes. Colour tells nothing of class."""
+    """An image, and the name and xyxy box of each of its one to four shapes. Colour tells nothing of class."""
     blotches = cv2.resize(rng.integers(0, 110, (4, 4, 3), np.uint8), (size, size))
     image = blotches + rng.integers(0, 20, (size, size, 1), np.uint8)
     objects: list[tuple[str, np.ndarray]] = []

@@ -3,17 +3,26 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from detector.data import checks
 from detector.data.index import DatasetIndex
-from detector.data.indexing import build_index
-from detector.data.labels import Labels, Problem, Role, Split, list_problems
+from detector.data.indexing import build_index, read_frames
+from detector.data.labels import HOLD_OUT, Labels, Problem, Role, Split, list_problems
 from detector.errors import DetectorError
+from detector.runtime.memory import collector_paused
 
 log = logging.getLogger(__name__)
+
+PURPOSES: dict[Role, str] = {"train": "Training", "val": "Validating", "eval": "Scoring"}
 
 
 class DataSource:
     root: Path
+
+    @property
+    def can_train(self) -> bool:
+        return True
 
     def fetch(self, roles: Sequence[Role], pictures: bool = True) -> None:
         """Downloads or generates whatever these roles need and the disk lacks."""
@@ -21,29 +30,52 @@ class DataSource:
     def read(self, roles: Sequence[Role], pictures: bool = True) -> Labels:
         raise NotImplementedError
 
-    def load(self, *roles: Role, pictures: bool = True) -> list[DatasetIndex]:
-        """A checked index for each role. Any fault that would change what is learnt or scored is an error."""
+    def load(self, *roles: Role, pictures: bool = True) -> list[Any]:
+        """A checked `DatasetIndex` for each role. Any fault that would change what is learnt or scored is an error.
+
+        The entry for "val" is None if there is no such split, and is the entry for "eval" if they are one split.
+        """
         self.fetch(roles, pictures)
         labels = self.read(roles, pictures)
-        problems = list(labels.problems)
-        indexes = [build_index(labels.roles[role], labels.classes, problems, pictures) for role in roles]
-        problems += [problem for role in roles for problem in emptiness(self.root, labels.roles[role], role)]
-        problems = list(dict.fromkeys(problems))
+        indexes = index_roles(self.root, labels, pictures)
+        problems = dict.fromkeys(labels.problems)
+        if warnings := [problem for problem in problems if problem.severity == "warning"]:
+            log.warning("In the data:\n%s", list_problems(warnings))
         if errors := [problem for problem in problems if problem.severity == "error"]:
             raise DetectorError(
                 f"The data in {self.root} cannot be used as it is:\n{list_problems(errors)}\n"
                 "`python -m detector check` with the same data settings lists everything."
             )
-        if problems:
-            log.warning("In the data:\n%s", list_problems(problems))
-        for role, index in zip(roles, indexes, strict=True):
-            use = "Training" if role == "train" else "Scoring"
-            log.info("%s on %s: %d images, %d boxes", use, index.name, len(index), len(index.boxes))
-        return indexes
+        for role, index in indexes.items():
+            if role != "val" or index is not indexes.get("eval"):
+                log.info("%s on %s: %d images, %d boxes", PURPOSES[role], index.name, len(index), len(index.boxes))
+        return [indexes.get(role) for role in roles]
 
 
-def emptiness(root: Path, split: Split, role: Role) -> list[Problem]:
-    if any(image.objects or image.faults for image in split.images):
-        return []
+@collector_paused()
+def index_roles(root: Path, labels: Labels, pictures: bool = True) -> dict[Role, DatasetIndex]:
+    """Packs each role's split, and adds to `labels.problems` what the checks for training and `check` find."""
+    problems = labels.problems
+    splits = {id(split): split for split in labels.roles.values()}
+    for split in splits.values():
+        read_frames(split, problems, pictures)
+    images = list(dict.fromkeys(image for split in splits.values() for image in split.images))
+    others = (image for split in labels.splits.values() for image in split.images)
+    problems += checks.drop_repeated_boxes(images, labels.verbatim)
+    problems += checks.boxes_in_fractions(images, labels.verbatim)
+    problems += checks.settle_sizes(images, others, labels.verbatim)
+    packed = {key: build_index(split, labels.classes, problems, pictures) for key, split in splits.items()}
+    indexes = {role: packed[id(split)] for role, split in labels.roles.items()}
+    problems += [_emptiness(root, split, role) for role, split in labels.roles.items() if not split.is_labelled()]
+    if "train" in indexes:
+        problems += checks.untrained_classes(str(root), indexes["train"]) + checks.misspelt_classes(images)
+        # The grouped hold-out has compared its images already.
+        if pictures and len(packed) > 1 and (labels.verbatim or all(s.name != HOLD_OUT for s in splits.values())):
+            problems += checks.leaks(list(packed.values()))
+    return indexes
+
+
+def _emptiness(root: Path, split: Split, role: Role) -> Problem:
     lack = "has no labelled objects" if split.images else "is empty"
-    return [Problem(str(root), f"the split for {'training' if role == 'train' else 'scoring'} ({split.name}) {lack}")]
+    cause = f"the split for {PURPOSES[role].lower()} ({split.name}) {lack}"
+    return Problem(str(root), f"{cause}. Add its labels, or name another split with data.{role}=NAME.")

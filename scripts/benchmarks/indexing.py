@@ -17,10 +17,10 @@ LINKS_PER_FILE = 50_000  # File systems limit them.
 # Each runs in a process of its own, so that its peak memory is its own. Imports are timed too.
 OURS = """
 from detector.data.discovery.custom import Custom
-from detector.data.indexing import build_index
-labels = Custom(sys.argv[1], eval="all").read(["eval"])
+from detector.data.source import index_roles
+labels = Custom(sys.argv[1], "auto", None, None, "all", None, 0.2, 0, split_rule=2).read(["eval"])
 seconds = [time.perf_counter() - start]
-boxes = len(build_index(labels.roles["eval"], labels.classes, []).boxes)
+boxes = len(index_roles(labels.folder, labels)["eval"].boxes)
 """
 PEER = """
 from pycocotools.coco import COCO
@@ -35,7 +35,7 @@ print(json.dumps([boxes, seconds, int(peak.split()[1]) / 1e6]))
 
 
 def index(bench: Bench) -> Result:
-    """For each format and for a tenth of the size: seconds to read the labels, and with every picture's header."""
+    """For each format and for a tenth of the size: seconds to read the labels, and with every image's header."""
     details, rates = {}, {}
     for share in (0.1, 1):
         for format in ("voc", "yolo", "coco"):

@@ -5,13 +5,23 @@ from xml.sax.saxutils import escape
 
 import yaml
 
-from tests.helpers import write, write_picture
+from detector.data.discovery.custom import Custom
+from tests.helpers import REPOSITORY, write, write_picture
 
 WIDTH, HEIGHT = 64, 48
 SCENES = {
     "train": {"a": [("cat", (4, 6, 30, 40)), ("dog", (32, 0, 64, 24))], "b.v2": [("dog", (8, 8, 16, 20))], "c": []},
     "val": {"d": [("cat", (0, 12, 48, 48))], "e e": [("dog", (16, 6, 24, 18))]},
 }
+
+
+DEFAULTS = yaml.safe_load((REPOSITORY / "configs/data/custom.yaml").read_text())["data"]
+
+
+def custom(root, **settings):
+    """The source that `data=custom data.root=ROOT` builds."""
+    defaults = {key: value for key, value in DEFAULTS.items() if key != "_target_"}
+    return Custom(**defaults | {"root": str(root)} | settings)
 
 
 def classes_of(scenes):

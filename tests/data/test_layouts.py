@@ -6,10 +6,9 @@ import shutil
 import numpy as np
 import pytest
 
-from detector.data.discovery.custom import Custom
 from detector.errors import DetectorError
 from tests.data import exports
-from tests.data.exports import LAYOUTS, SCENES, scenes_in
+from tests.data.exports import LAYOUTS, SCENES, custom, scenes_in
 from tests.helpers import write, write_picture
 
 NAMES = ["Red Car", "猫", "no", "007", "a&b<c>", "x_y", "été", "${HOME}"]
@@ -25,7 +24,7 @@ def test_each_layout_gives_the_scenes_back(layout, tmp_path):
     layout(root, SCENES)
     write(root / "__MACOSX/train/._a.xml", b"\0\5")
     before = snapshot(root)
-    train, scored = Custom(str(root)).load("train", "eval")
+    train, scored = custom(root).load("train", "eval")
     assert train.classes == scored.classes == ["cat", "dog"]
     assert (scenes_in(train), scenes_in(scored)) == (SCENES["train"], SCENES["val"])
     assert snapshot(root) == before
@@ -49,7 +48,7 @@ def test_the_three_formats_agree_on_random_scenes(seed, tmp_path):
     }
     for layout in (exports.devkit, exports.cvat_coco, exports.roboflow_yolo):
         layout(tmp_path / layout.__name__, scenes)
-        train, scored = Custom(str(tmp_path / layout.__name__)).load("train", "eval")
+        train, scored = custom(tmp_path / layout.__name__).load("train", "eval")
         assert train.classes == sorted(exports.classes_of(scenes))
         assert {"train": scenes_in(train), "val": scenes_in(scored)} == scenes
 
@@ -60,7 +59,7 @@ def test_the_three_formats_agree_on_random_scenes(seed, tmp_path):
 def test_pictures_with_one_name_in_two_splits_keep_their_own_labels(layout, tmp_path):
     scenes = {"train": {"1": SCENES["train"]["a"]}, "val": {"1": SCENES["val"]["d"]}}
     layout(tmp_path / "set", scenes)
-    train, scored = Custom(str(tmp_path / "set")).load("train", "eval")
+    train, scored = custom(tmp_path / "set").load("train", "eval")
     assert {"train": scenes_in(train), "val": scenes_in(scored)} == scenes
     assert train.paths[0] != scored.paths[0]
 
@@ -71,7 +70,7 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     for split in SCENES:
         (tmp_path / "set" / split).symlink_to(tmp_path / "real" / split)
     (tmp_path / "set/train/up").symlink_to(tmp_path / "set")
-    assert scenes_in(Custom(str(tmp_path / "set")).load("train")[0]) == SCENES["train"]
+    assert scenes_in(custom(tmp_path / "set").load("train")[0]) == SCENES["train"]
 
 
 def listed(root, **lists):
@@ -86,14 +85,14 @@ def listed(root, **lists):
 
 
 def used(root, **settings):
-    return tuple("".join(index.ids) for index in Custom(str(root), **settings).load("train", "eval"))
+    return tuple("".join(index.ids) for index in custom(root, **settings).load("train", "eval"))
 
 
 @pytest.mark.parametrize(
     ("lists", "settings", "expected"),
     [
         ({"train": "abc", "val": "de", "trainval": "abcde"}, {}, ("abc", "de")),
-        ({"train": "ab", "val": "c", "trainval": "cd", "test": "ef"}, {}, ("abcd", "ef")),
+        ({"train": "ab", "val": "c", "trainval": "cd", "test": "ef"}, {}, ("abd", "ef")),
         ({"trainval": "abcd", "val": "d"}, {}, ("abc", "d")),
         ({"test": "ef"}, {}, ("abcd", "ef")),
         ({"train": "abcd", "test": "def"}, {}, ("abc", "def")),
@@ -130,16 +129,16 @@ def test_with_no_split_to_score_on_a_stated_and_lasting_hold_out_is_made(lists, 
 
 def test_named_classes_choose_and_order(tmp_path):
     exports.devkit(tmp_path, SCENES)
-    assert Custom(str(tmp_path), classes=["dog", "cat"]).load("eval")[0].labels.tolist() == [1, 0]
-    assert scenes_in(Custom(str(tmp_path), classes=["dog"]).load("eval")[0]) == {"d": [], "e e": SCENES["val"]["e e"]}
+    assert custom(tmp_path, classes=["dog", "cat"]).load("eval")[0].labels.tolist() == [1, 0]
+    assert scenes_in(custom(tmp_path, classes=["dog"]).load("eval")[0]) == {"d": [], "e e": SCENES["val"]["e e"]}
     with pytest.raises(DetectorError, match="Did you mean dog"):
-        Custom(str(tmp_path), classes=["dogs"]).load("eval")
+        custom(tmp_path, classes=["dogs"]).load("eval")
 
 
 def test_yolo_ids_are_named_by_the_user_or_by_themselves(tmp_path):
     exports.lay_out(tmp_path, SCENES, "{split}/{stem}.jpg", "{split}/{stem}.txt")
-    assert Custom(str(tmp_path)).load("eval")[0].classes == ["0", "1"]
-    assert scenes_in(Custom(str(tmp_path), classes=["dog", "cat"]).load("eval")[0]) == SCENES["val"]
+    assert custom(tmp_path).load("eval")[0].classes == ["0", "1"]
+    assert scenes_in(custom(tmp_path, classes=["dog", "cat"]).load("eval")[0]) == SCENES["val"]
 
 
 def test_two_formats_in_one_folder_must_be_chosen_between(tmp_path):
@@ -148,9 +147,9 @@ def test_two_formats_in_one_folder_must_be_chosen_between(tmp_path):
         for stem, objects in images.items():
             write(tmp_path / split / f"{stem}.xml", exports.voc_xml(objects))
     with pytest.raises(DetectorError, match=r"data\.format"):
-        Custom(str(tmp_path)).load("eval")
+        custom(tmp_path).load("eval")
     for format in ("voc", "yolo"):
-        assert scenes_in(Custom(str(tmp_path), format=format).load("eval")[0]) == SCENES["val"]
+        assert scenes_in(custom(tmp_path, format=format).load("eval")[0]) == SCENES["val"]
 
 
 def test_a_picture_with_no_label_counts_only_in_yolo_sets(tmp_path):
@@ -162,7 +161,7 @@ def test_a_picture_with_no_label_counts_only_in_yolo_sets(tmp_path):
         shutil.rmtree(tmp_path / "set", ignore_errors=True)
         layout(tmp_path / "set", SCENES)
         write_picture(tmp_path / "set" / folder / "bare.jpg")
-        labels = Custom(str(tmp_path / "set")).read(["train", "eval"])
+        labels = custom(tmp_path / "set").read(["train", "eval"])
         is_yolo = layout is exports.labelimg_yolo
         assert ("bare" in [image.id for image in labels.roles["eval"].images]) == is_yolo
         assert any("bare.jpg" in problem.file for problem in labels.problems) != is_yolo
@@ -173,7 +172,7 @@ def test_reading_in_several_processes_changes_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr("detector.runtime.ranks.Process.cpus", 2)
     scenes = {"train": {f"t{n}": SCENES["train"]["a"] for n in range(5)}, "val": SCENES["val"]}
     exports.devkit(tmp_path, scenes)
-    assert scenes_in(Custom(str(tmp_path)).load("train")[0]) == scenes["train"]
+    assert scenes_in(custom(tmp_path).load("train")[0]) == scenes["train"]
     write(tmp_path / "VOCdevkit/VOC2007/JPEGImages/t3.jpg", "")
     with pytest.raises(DetectorError, match=r"t3\.jpg: the image is corrupt"):
-        Custom(str(tmp_path)).load("train")
+        custom(tmp_path).load("train")

@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from detector.data.discovery.custom import Custom
 from detector.errors import DetectorError
 from detector.images import as_picture, read_header, read_image
 from tests.data import exports
-from tests.data.exports import SCENES, scenes_in, voc_xml
+from tests.data.exports import SCENES, custom, scenes_in, voc_xml
 from tests.helpers import write, write_picture
 
 CLEAN = voc_xml(SCENES["val"]["d"])
@@ -20,7 +19,7 @@ PART = "<part><name>head</name><bndbox><xmin>2</xmin><ymin>2</ymin><xmax>9</xmax
 
 
 def loaded(root):
-    return Custom(str(root)).load("train", "eval")[1]
+    return custom(root).load("train", "eval")[1]
 
 
 def refusal(root):
@@ -106,7 +105,7 @@ def test_yolo_forms(text, tmp_path):
     exports.roboflow_yolo(tmp_path, SCENES)
     write(tmp_path / "valid/labels/d.txt", text)
     (tmp_path / "train/labels/c.txt").unlink()
-    train, scored = Custom(str(tmp_path)).load("train", "eval")
+    train, scored = custom(tmp_path).load("train", "eval")
     assert {"train": scenes_in(train), "val": scenes_in(scored)} == SCENES
 
 
@@ -201,8 +200,9 @@ def test_faulty_lists_are_named(tmp_path):
     exports.cvat_voc(tmp_path, SCENES)
     write(tmp_path / "ImageSets/Main/Validation.txt", "d\nnowhere\n")
     assert "Validation.txt: line 2 ('nowhere')" in refusal(tmp_path)
-    write(tmp_path / "ImageSets/Main/Validation.txt", "\n")
-    assert "(val) is empty" in refusal(tmp_path)
+    write(tmp_path / "ImageSets/Main/Validation.txt", "d\n")
+    write(tmp_path / "ImageSets/Main/Train.txt", "\n")
+    assert "(train) is empty" in refusal(tmp_path)
 
 
 GRADIENT = np.linspace(0, 255, 48 * 64).reshape(48, 64).astype(np.uint8)

@@ -5,100 +5,158 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
+from detector.data.checks import shared_images
+from detector.data.discovery import declarations
+from detector.data.discovery.accounting import account
+from detector.data.discovery.contents import Contents, merge
+from detector.data.discovery.declarations import Declaration, find_declaration
 from detector.data.discovery.folder import Folder
-from detector.data.discovery.formats import FORMATS, Contents, detect_format, read_coco, read_voc, read_yolo
-from detector.data.discovery.splits import EVERYTHING, SplitFinder, assign_roles, hold_out, shared_pictures, without
-from detector.data.labels import LabelledImage, Labels, Problem, Role, Split, as_list, clean_name
+from detector.data.discovery.formats import Format, LabelFiles
+from detector.data.discovery.holdout import hold_out
+from detector.data.discovery.matching import ImageFinder
+from detector.data.discovery.roles import assign_roles, assign_roles_by_rule_1
+from detector.data.discovery.splits import EVERYTHING, SplitFinder
+from detector.data.labels import LabelledImage, Labels, Names, Problem, Role, Split, as_list, clean_name
 from detector.data.source import DataSource
-from detector.errors import DetectorError, require_choice, suggest
+from detector.errors import DetectorError, suggest
+from detector.images import IMAGE_SUFFIXES
+from detector.ranges import OpenFraction
 from detector.runtime.memory import collector_paused
 
 log = logging.getLogger(__name__)
+
+_SUFFIXES_OF_RULE_1 = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 
 
 class Custom(DataSource):
     def __init__(
         self,
         root: str | None,
-        format: str = "auto",
-        train: str | Sequence[str] | None = None,
-        eval: str | Sequence[str] | None = None,
-        classes: Sequence[str] | None = None,
-        holdout: float = 0.2,
-        holdout_seed: int = 0,
+        format: Literal["auto", Format],
+        train: Names | None,
+        val: Names | None,
+        eval: Names | None,
+        classes: Names | None,
+        holdout: OpenFraction,
+        holdout_seed: int,
+        split_rule: Literal[1, 2],
     ) -> None:
-        """`root` is a folder or, for scoring, one COCO file. Whatever is not given is found in the data."""
+        """`root` is a folder, a data.yaml, an obj.data or, for scoring, one COCO file. None means found in the data.
+
+        Under `split_rule` 1, val is trained on if there is a test split. That rule also keeps to the images and boxes
+        that runs which began under it were given, so that they can resume: it reports doubtful ones and mends none.
+        """
         if root is None:
             raise DetectorError("data=custom needs data.root=FOLDER.")
-        require_choice("data.format", format, ["auto", *FORMATS])
-        if not 0 < holdout < 1:
-            raise DetectorError(f"data.holdout must be between 0 and 1, not {holdout}.")
+        if split_rule == 1 and val is not None:
+            raise DetectorError("data.val needs data.split_rule=2: under rule 1, the split in data.eval also chooses.")
         self.root = Path(root).expanduser().absolute()
         if not self.root.exists():
             raise DetectorError(f"data.root is {self.root}, which does not exist.")
-        self.format, self.train, self.eval = format, train, eval
+        if self.root.is_file() and self.root.suffix.lower() not in (".json", *declarations.SUFFIXES):
+            raise DetectorError(
+                f"data.root must be a folder, a data.yaml, an obj.data or a COCO file, unlike {self.root}."
+            )
+        self.format = None if format == "auto" else format
+        self.names: dict[Role, Names | None] = {"train": train, "val": val, "eval": eval}
         self.classes = None if classes is None else [clean_name(name) for name in as_list(classes)]
-        self.holdout = holdout, holdout_seed
+        self.holdout, self.holdout_seed = holdout, holdout_seed
+        self.strict = split_rule == 2
+
+    @property
+    def can_train(self) -> bool:
+        return not (self.root.is_file() and self.root.suffix.lower() == ".json")
 
     @collector_paused()
     def read(self, roles: Sequence[Role], pictures: bool = True) -> Labels:
-        if self.root.is_file() and self.root.suffix.lower() == ".json":
-            contents = self._read_lone_file(roles, pictures)
-            splits = contents.splits
-            assigned: dict[Role, Split] = {"eval": next(iter(splits.values()))}
+        if not self.can_train:
+            return self._read_lone_file(roles, pictures)
+        folder, declaration = self._open_folder()
+        contents = self._no_contents(folder)
+        label_files = LabelFiles(contents.finder)
+        format = label_files.choose_format(self.format or ("yolo" if declaration and label_files.of("yolo") else None))
+        log.info("Reading %s as %s", folder.root, format.upper())
+        if format == "yolo":
+            declaration = declaration or find_declaration(folder, contents.problems, self.strict)
+            contents.read_yolo(label_files, declaration, self.classes, self.strict)
         else:
-            folder = Folder(self.root if self.root.is_dir() else self._folder_of_yaml())
-            format = detect_format(folder) if self.format == "auto" else self.format
-            log.info("Reading %s as %s", folder.root, format.upper())
             readers = {
-                "voc": read_voc,
-                "coco": read_coco,
-                "yolo": lambda folder: read_yolo(folder, self.classes),
+                "voc": contents.read_voc,
+                "coco": contents.read_coco,
+                "labelme": contents.read_labelme,
+                "cvat": contents.read_cvat,
             }
-            contents = readers[format](folder)
-            finder = SplitFinder(folder, contents, use_yaml=format == "yolo")
-            assigned = self._assign(finder)
-            splits = finder.splits or {EVERYTHING: finder.named(EVERYTHING)}
-            if "train" in roles:
-                contents.problems += _unused_pictures(folder, contents, [*splits.values(), *assigned.values()])
-                contents.problems += shared_pictures(splits)
-        every_image = {image: None for split in [*splits.values(), *assigned.values()] for image in split.images}
-        classes = self._choose_classes(list(every_image), contents)
-        splits = {name: self._in_order(split) for name, split in splits.items()}
-        return Labels(classes, splits, {role: self._in_order(assigned[role]) for role in roles}, contents.problems)
+            readers[format](label_files.of(format))
+        contents.leave_out_unreadable()
+        if declaration:
+            contents.used_files.add(folder.relative(str(declaration.path)))
 
-    def _folder_of_yaml(self) -> Path:
-        if self.root.suffix.lower() not in (".yaml", ".yml"):
-            raise DetectorError(f"data.root must be a folder, a data.yaml or a COCO file, unlike {self.root}.")
-        return self.root.parent
+        finder = SplitFinder(contents, declaration, {*label_files.of("yolo")}, merge if self.strict else Split.join)
+        assigned = self._assign(finder, contents.problems)
+        splits = finder.splits or {EVERYTHING: finder.everything}
+        unused, warnings = account(contents, label_files, format, list(assigned.values()))
+        contents.problems += warnings
+        if "train" in roles and len(splits) > 1:
+            listed = {name: [(image.path,) * 2 for image in s.images if image.path] for name, s in splits.items()}
+            contents.problems += shared_images(listed)
+        labels = self._labels(contents, splits, assigned, roles)
+        return replace(labels, unused=unused)
 
-    def _read_lone_file(self, roles: Sequence[Role], pictures: bool) -> Contents:
+    def _open_folder(self) -> tuple[Folder, Declaration | None]:
+        if self.root.is_dir():
+            return Folder(self.root, complete=True), None
+        declaration, folder = Declaration.read(self.root), Folder(self.root.parent, complete=True)
+        if not declaration.splits() and "names" not in declaration.entries:
+            raise DetectorError(f"{self.root} names no splits and no classes, so it does not describe a data set.")
+        if not folder.images and declaration.home().is_dir():
+            folder = Folder(declaration.home(), complete=True)
+        return folder, declaration
+
+    def _no_contents(self, folder: Folder) -> Contents:
+        readable = IMAGE_SUFFIXES if self.strict else _SUFFIXES_OF_RULE_1
+        return Contents(ImageFinder(folder, folder.every_image(), readable, lenient=self.strict), problems=[])
+
+    def _read_lone_file(self, roles: Sequence[Role], pictures: bool) -> Labels:
         if "train" in roles:
             raise DetectorError(f"A lone COCO file can only be scored on. Set data.root to the folder of {self.root}.")
         parent = self.root.parent
         home = parent.parent if parent.name.lower() == "annotations" else parent
-        return read_coco(Folder(home, scan=pictures), [self.root.relative_to(home).as_posix()])
+        contents = self._no_contents(Folder(home, scan=pictures))
+        contents.read_coco([self.root.relative_to(home).as_posix()])
+        ((_, split),) = contents.file_splits
+        return self._labels(contents, {split.name: split}, {"val": split, "eval": split}, roles)
 
-    def _assign(self, finder: SplitFinder) -> dict[Role, Split]:
-        train, scored = (
-            None if names is None else Split.join([finder.named(name) for name in as_list(names)])
-            for names in (self.train, self.eval)
+    def _assign(self, finder: SplitFinder, problems: list[Problem]) -> dict[Role, Split]:
+        named = {
+            role: finder.join([finder.named(name) for name in as_list(names)])
+            for role, names in self.names.items()
+            if names is not None
+        }
+
+        def divide(pool: Split) -> tuple[Split, Split]:
+            pool = _in_order(pool, finder.folder) if self.strict else pool
+            return hold_out(pool, self.holdout, self.holdout_seed, self.strict, problems)
+
+        if self.strict:
+            return assign_roles(finder, named, divide, problems)
+        return assign_roles_by_rule_1(finder, named, divide)
+
+    def _labels(
+        self, contents: Contents, splits: dict[str, Split], assigned: dict[Role, Split], roles: Sequence[Role]
+    ) -> Labels:
+        distinct = {id(split): split for split in [*splits.values(), *assigned.values()]}
+        classes = self._choose_classes(list({i: None for split in distinct.values() for i in split.images}), contents)
+        ordered = {key: _in_order(split, contents.finder.folder) for key, split in distinct.items()}
+        return Labels(
+            classes,
+            {name: ordered[id(split)] for name, split in splits.items()},
+            {role: ordered[id(assigned[role])] for role in roles if role in assigned},
+            contents.problems,
+            contents.finder.folder.root,
+            verbatim=not self.strict,
         )
-        if train and scored:
-            return {"train": train, "eval": scored}
-        if train:
-            for name in ("test", "val"):
-                if name in finder.splits and (rest := without(finder.splits[name], train)).images:
-                    return {"train": train, "eval": rest}
-            return hold_out(train, *self.holdout)
-        if scored:
-            others = [split for name, split in finder.splits.items() if name != "test"]
-            return {
-                "train": without(Split.join(others or [finder.named(EVERYTHING)]), scored),
-                "eval": scored,
-            }
-        return assign_roles(finder.splits, finder.named(EVERYTHING), *self.holdout)
 
     def _choose_classes(self, images: list[LabelledImage], contents: Contents) -> list[str]:
         """Sorted by name, so that neither the format nor the order of ids in a file matters."""
@@ -127,23 +185,12 @@ class Custom(DataSource):
                 image.objects = [entry for entry in image.objects if entry[0] in self.classes]
         return self.classes
 
-    def _in_order(self, split: Split) -> Split:
-        """Sorted by id. Pictures with one name in different folders go by their paths instead."""
-        uses = Counter(image.id for image in split.images)
-        images = [
-            replace(image, id=image.path.removeprefix(f"{self.root}/")) if uses[image.id] > 1 and image.path else image
-            for image in split.images
-        ]
-        return replace(split, images=sorted(images, key=lambda image: image.id))
 
-
-def _unused_pictures(folder: Folder, contents: Contents, splits: list[Split]) -> list[Problem]:
-    used = {image.path for split in splits for image in split.images}
-    causes = {
-        picture: "it is in no split" if picture in contents.images else "the picture has no annotation"
-        for picture in folder.pictures
-        if folder.path(picture) not in used
-    }
-    return [
-        Problem(folder.path(picture), f"{cause}, so it is not used", "warning") for picture, cause in causes.items()
+def _in_order(split: Split, folder: Folder) -> Split:
+    """Sorts a split by id. Images with one name in different folders go by their paths instead."""
+    uses = Counter(image.id for image in split.images)
+    images = [
+        replace(image, id=folder.relative(image.path)) if uses[image.id] > 1 and image.path else image
+        for image in split.images
     ]
+    return replace(split, images=sorted(images, key=lambda image: image.id))

@@ -1,15 +1,12 @@
-"""The files in a user's folder, and which picture each label belongs to."""
+"""The files in a user's folder."""
 
 import os
 import re
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
 
-from detector.data.labels import LabelError
-from detector.images import IMAGE_SUFFIXES
+from detector.images import IMAGE_SUFFIXES, UNREADABLE_SUFFIXES
 
 SPLIT_WORDS = {
     "trainval": "trainval",
@@ -21,61 +18,62 @@ SPLIT_WORDS = {
     "test": "test",
     "testing": "test",
 }
+ANY_IMAGE_SUFFIX = frozenset((*IMAGE_SUFFIXES, *UNREADABLE_SUFFIXES))
+OUTPUT_MARKER = ".detector"  # Marks the folders that we have written into.
 _CONTENT = "images?|imgs?|labels?|annotations?|data|set"
 _SPLIT_FOLDER = re.compile(rf"(?:(?:obj|{_CONTENT})[-_ ])?({'|'.join(SPLIT_WORDS)})(?:[-_ ]?(?:\d+|{_CONTENT}))?")
 _DEVKIT_OTHER_TASKS = {"SegmentationClass", "SegmentationObject", "Segmentation", "Layout", "Action"}
-OUTPUT_MARKER = ".detector"  # Marks our own output folders, whose pictures are no part of any data set.
 
 
 class Folder:
     """Paths here are text, relative to the root and with forward slashes: a large set has a million of them."""
 
-    def __init__(self, root: Path, scan: bool = True) -> None:
-        self.root = root
-        self.files: dict[str, list[str]] = defaultdict(list)  # By suffix, in lower case.
-        self.pictures: list[str] = []
-        self._by_stem: dict[str, list[str]] = defaultdict(list)
-        for file in _walk(str(root), "", frozenset()) if scan else ():
-            suffix = suffix_of(file)
-            if suffix in IMAGE_SUFFIXES:
-                self.pictures.append(file)
-                self._by_stem[_key(stem_of(file))].append(file)
-            else:
-                self.files[suffix].append(file)
+    def __init__(self, root: Path, scan: bool = True, complete: bool = False) -> None:
+        """Hidden files and our own output folders are passed over, unless the listing is to be `complete`."""
+        self.root, self._complete = root, complete
+        self.images: list[str] = []  # Of the types that can be read.
+        self.files: dict[str, list[str]] = defaultdict(list)  # The others, by suffix in lower case.
+        self.set_aside: dict[str, str] = {}  # Files that are no part of the data, each with the reason.
+        self.outputs: set[str] = set()  # Folders that may hold our drawings beside the user's files.
+        if scan:
+            self._walk(str(root), "", frozenset(), reason="", in_output=False)
 
     def path(self, file: str) -> str:
         return f"{self.root}/{file}"
 
-    def candidates(self, name: str) -> list[str]:
-        """The pictures that a name could mean, with its extension or without. Any folders in it are ignored."""
-        name = _key(name.rpartition("/")[2])
-        if suffix_of(name) not in IMAGE_SUFFIXES:
-            return self._by_stem.get(name, [])
-        alike = self._by_stem.get(stem_of(name), [])
-        return [file for file in alike if suffix_of(file) == suffix_of(name)] or self._by_stem.get(name) or alike
+    def relative(self, path: str) -> str:
+        return path.removeprefix(self.path(""))
 
-    def picture_for(self, label_file: str) -> str | None:
-        """The picture with the label's name. One that stands in another split is not it."""
-        split = split_of(folder_of(label_file))
-        candidates = self.candidates(stem_of(label_file))
-        fitting = [file for file in candidates if not split or split_of(folder_of(file)) in (split, None)]
-        return nearest(fitting, folder_of(label_file))
+    def every_image(self) -> list[str]:
+        """The images of all types, whether they can be read or not."""
+        return self.images + [file for suffix in UNREADABLE_SUFFIXES for file in self.files.get(suffix, [])]
 
-
-def nearest(files: list[str], folder: str, split: str | None = None) -> str | None:
-    """Of files with one name, the one whose path has most in common with `folder`."""
-    if len(files) < 2:
-        return files[0] if files else None
-    ranked = sorted(files, key=lambda file: _kinship(folder_of(file), folder, split), reverse=True)
-    if _kinship(folder_of(ranked[0]), folder, split) == _kinship(folder_of(ranked[1]), folder, split):
-        raise LabelError(f"it could belong to {ranked[0]} or to {ranked[1]}; rename or remove one")
-    return ranked[0]
-
-
-@cache
-def _kinship(folder: str, other: str, split: str | None) -> tuple[bool, int, int]:
-    own, theirs = Counter(folder.split("/")), Counter(other.split("/"))
-    return split is not None and split_of(folder) == split, (own & theirs).total(), -(own - theirs).total()
+    def _walk(self, path: str, prefix: str, ancestors: frozenset[str], reason: str, in_output: bool) -> None:
+        """Follows symbolic links, except back up the tree. With a `reason`, everything is set aside."""
+        if (real := os.path.realpath(path)) in ancestors:
+            return
+        with os.scandir(path) as listing:
+            entries = {entry.name: entry for entry in listing}
+        if in_output := in_output or (bool(prefix) and OUTPUT_MARKER in entries):
+            if not self._complete:
+                return
+            self.outputs.add(prefix[:-1])
+        in_devkit = prefix.endswith("ImageSets/") or "ImageSets" in entries
+        for name, entry in sorted(entries.items()):
+            if name.startswith(("._", "__MACOSX")) or name in (".git", OUTPUT_MARKER):
+                continue  # The notes that tools keep about files are not the user's files.
+            own_reason = reason or ("it is hidden" if name[0] == "." else "")
+            if entry.is_dir():
+                if in_devkit and name in _DEVKIT_OTHER_TASKS:
+                    own_reason = "it is for another task than detection"
+                if not own_reason or (self._complete and os.access(entry.path, os.R_OK)):
+                    self._walk(entry.path, f"{prefix}{name}/", ancestors | {real}, own_reason, in_output)
+            elif own_reason:
+                self.set_aside[prefix + name] = own_reason
+            elif (suffix := suffix_of(name)) in IMAGE_SUFFIXES:
+                self.images.append(prefix + name)
+            else:
+                self.files[suffix].append(prefix + name)
 
 
 @cache
@@ -83,6 +81,11 @@ def split_of(folder: str) -> str | None:
     """The split that a folder's path names, as in `valid/images`, `train2017` or `obj_train_data`."""
     matches = (_SPLIT_FOLDER.fullmatch(part) for part in folder.lower().split("/"))
     return next((SPLIT_WORDS[match[1]] for match in matches if match), None)
+
+
+def split_in_name(name: str) -> str | None:
+    """The split that any word of a name stands for, as in `instances_val2017`."""
+    return next((SPLIT_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_WORDS), None)
 
 
 def folder_of(file: str) -> str:
@@ -97,29 +100,3 @@ def stem_of(file: str) -> str:
 def suffix_of(file: str) -> str:
     _, dot, ending = file.rpartition("/")[2].rpartition(".")
     return (dot + ending).lower() if dot else ""
-
-
-def _key(name: str) -> str:
-    return unicodedata.normalize("NFC", name)  # macOS spells accents differently in file names.
-
-
-def _walk(folder: str, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
-    """Follows symbolic links, except back up the tree."""
-    real = os.path.realpath(folder)
-    if real in ancestors:
-        return
-    with os.scandir(folder) as listing:
-        entries = sorted(listing, key=lambda entry: entry.name)
-    if prefix and any(entry.name == OUTPUT_MARKER for entry in entries):
-        return
-    for entry in entries:
-        if entry.name.startswith((".", "__MACOSX")):
-            continue
-        if not entry.is_dir():
-            yield prefix + entry.name
-        elif entry.name not in _DEVKIT_OTHER_TASKS or not _in_devkit(prefix, entries):
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
-
-
-def _in_devkit(prefix: str, siblings: list[os.DirEntry[str]]) -> bool:
-    return prefix.endswith("ImageSets/") or any(entry.name == "ImageSets" for entry in siblings)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from detector.data.labels import LabelError, LabelledImage, Problem, Split, clean_name, read_text
+from detector.data.labels import LabelError, LabelledImage, Problem, Split, clean_name, read_text, rotated_bounds
 
 MAX_JSON_BYTES = 2 << 30
 _OUTLINE = re.compile(r'"segmentation"\s*:\s*\[[-+0-9.,eE \t\r\n\[\]]*\]')
@@ -61,12 +61,16 @@ def _read_split(path: Path, name: str, locate: Callable[[str], str], problems: l
             x, y, width, height = map(float, entry["bbox"])
             area = math.nan if entry.get("area") is None else float(entry["area"])
             crowd = bool(int(entry.get("iscrowd") or 0))
-            image.objects.append((names[category], (x, y, x + width, y + height), False, crowd, area))
+            box = x, y, x + width, y + height
+            attributes = entry.get("attributes")  # CVAT writes a turned box as the upright one and an angle.
+            if rotation := (isinstance(attributes, dict) and attributes.get("rotation")) or entry.get("rotation"):
+                box = rotated_bounds(box, float(rotation))
+            image.objects.append((names[category], box, False, crowd, area))
             used.add(category)
         except (KeyError, TypeError, ValueError, LabelError) as error:
             causes = {KeyError: f"has no {error}", LabelError: str(error)}
-            cause = causes.get(type(error), "needs a bbox of four numbers, and numbers for area and iscrowd")
-            problems.append(Problem(file, f"annotation {number} (id {entry.get('id')}) {cause}"))
+            cause = causes.get(type(error), "needs a bbox of four numbers, and numbers for area, iscrowd and rotation")
+            problems.append(Problem(file, f"annotation {number} {cause} (its id is {entry.get('id')})"))
 
     # Roboflow declares the parent of all the classes as one more, sometimes under the name of a real one.
     parents = {str(entry.get("supercategory")) for entry in categories.values()}

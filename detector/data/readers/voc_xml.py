@@ -6,7 +6,7 @@ from operator import itemgetter
 from lxml import etree
 from lxml.etree import _Element as Element
 
-from detector.data.labels import LabelError, LabelledImage, clean_name, read_bytes
+from detector.data.labels import MAX_LABEL_BYTES, LabelError, LabelledImage, clean_name, read_bytes, rotated_bounds
 
 # lxml reads every declared encoding, which the standard library does not, and limits nesting by itself.
 _PARSER = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
@@ -17,7 +17,7 @@ FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True,
 def read_voc_xml(label_file: str, image_id: str, image_path: str) -> LabelledImage:
     image = LabelledImage(image_id, image_path, label_file)
     try:
-        _read_objects(_parse(label_file), image)
+        _read_objects(parse_xml(label_file), image)
     except LabelError as error:
         image.faults.append(str(error))
     return image
@@ -41,17 +41,24 @@ def _read_objects(root: Element, image: LabelledImage) -> None:
         except (TypeError, ValueError):
             raise LabelError(f"object {number} has a corner that is not a number: {_IN_ORDER(corners)}") from None
         if xmin > xmax or ymin > ymax:
-            raise LabelError(f"object {number} ('{name}') is inverted: {xmin:g}, {ymin:g} to {xmax:g}, {ymax:g}")
+            raise LabelError(f"object {number} is inverted: '{name}', {xmin:g}, {ymin:g} to {xmax:g}, {ymax:g}")
         difficult = _text(fields, "difficult")
         if difficult.lower() not in FLAGS:
             raise LabelError(f"object {number} has <difficult> '{difficult}', which is neither 0 nor 1")
         # VOC's corners count from 1 and include the last pixel.
-        image.objects.append((name, (xmin - 1, ymin - 1, xmax, ymax), FLAGS[difficult.lower()], False, math.nan))
+        box = xmin - 1, ymin - 1, xmax, ymax
+        # CVAT writes a turned box as the upright one and an angle.
+        if "attributes" in fields and (rotation := fields["attributes"].findtext("attribute[name='rotation']/value")):
+            try:
+                box = rotated_bounds(box, float(rotation))
+            except ValueError:
+                raise LabelError(f"object {number} has a rotation that is not a number: '{rotation}'") from None
+        image.objects.append((name, box, FLAGS[difficult.lower()], False, math.nan))
 
 
-def _parse(path: str) -> Element:
+def parse_xml(path: str, limit: int = MAX_LABEL_BYTES) -> Element:
     try:
-        root = etree.fromstring(read_bytes(path), _PARSER)
+        root = etree.fromstring(read_bytes(path, limit), _PARSER)
     except etree.XMLSyntaxError as error:
         if "Excessive depth" in error.msg:
             raise LabelError("the XML is nested deeper than the limit of 256") from None

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from detector.data.labels import MAX_LABEL_BYTES, Box, LabelError, LabelledImage, clean_name, read_text
+from detector.data.labels import MAX_LABEL_BYTES, Box, LabelError, LabelledImage, bounds, clean_name, read_text
 
 MAX_FRACTION = 2.0  # Past this a file is in pixels, not a little over the edge.
 
@@ -40,6 +40,12 @@ def read_data_yaml(path: Path) -> dict[str, Any]:
     return content if isinstance(content, dict) else {}
 
 
+def read_darknet_data(path: Path) -> dict[str, Any]:
+    """The `key = value` lines of Darknet's obj.data."""
+    lines = (line.partition("=") for line in read_text(path, MAX_LABEL_BYTES).splitlines())
+    return {key.strip(): value.strip() for key, equals, value in lines if equals}
+
+
 def read_class_names(path: Path) -> list[str]:
     """From a data.yaml, or a text file of one name a line. An id with no name gets an empty one."""
     if path.suffix.lower() not in (".yaml", ".yml"):
@@ -68,16 +74,33 @@ def _class_name(field: str, names: Sequence[str] | None) -> str:
 
 def _box(fields: list[str]) -> Box:
     try:
-        values = [float(field) for field in fields]
+        values = [*map(float, fields)]
     except ValueError:
         raise LabelError("has a value that is not a number") from None
     if not all(map(math.isfinite, values)):
         raise LabelError("has a value that is not finite")
-    if any(value > MAX_FRACTION for value in values):
+    if len(values) > 4 and _is_box_with_extras(values):
+        raise LabelError(
+            "looks like a box followed by a score, a track id or keypoints, not like a polygon; "
+            "remove those columns, or declare kpt_shape in data.yaml"
+        )
+    if values and max(values) > MAX_FRACTION:
         raise LabelError("has a value far above 1, but YOLO's are fractions of the image")
     if len(values) == 4:
         x, y, width, height = values
         return x - width / 2, y - height / 2, x + width / 2, y + height / 2
     if len(values) < 6 or len(values) % 2:
         raise LabelError("is neither 'class x y width height' nor a class and a polygon")
-    return min(values[0::2]), min(values[1::2]), max(values[0::2]), max(values[1::2])
+    return bounds(values[0::2], values[1::2])
+
+
+def _is_box_with_extras(values: list[float]) -> bool:
+    """Trackers and pose tools add columns to a box, which whole numbers give away: ids, and visibility flags."""
+    x, y, width, height, *extras = values
+    slack = 0.01
+    if not (0 < width / 2 <= min(x, 1 - x) + slack and 0 < height / 2 <= min(y, 1 - y) + slack):
+        return False
+    if len(extras) == 2:
+        return any(value.is_integer() for value in extras)
+    flags = extras[2::3]
+    return len(extras) % 3 == 0 and {*flags} <= {0, 1, 2} and (2 in flags or len(flags) > 2)
