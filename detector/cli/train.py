@@ -78,7 +78,7 @@ def _train(command: Command, first_look: Settings, stack: ExitStack) -> Result:
 
     # 2. The data, and with it the schedule.
     if is_main:
-        data.fetch(["train", "eval"])
+        data.fetch(["train", "val", "eval"])
     gather(None)
     train_split, val_split, test_split = data.load("train", "val", "eval")
     schedule = recipe.fit(len(train_split), options.batch_size, options.steps, options.epochs, options.lr)

@@ -46,7 +46,7 @@ def find_sources(source: str) -> list[Source]:
         return [Source(path, path.name)]
     if path.is_dir():
         folder = Folder(path)
-        files = folder.pictures + [file for same_type in folder.files.values() for file in same_type]
+        files = folder.images + [file for same_type in folder.files.values() for file in same_type]
     else:
         fixed = next((number for number, part in enumerate(path.parts) if glob.escape(part) != part), None)
         if fixed is None:

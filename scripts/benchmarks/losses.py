@@ -46,7 +46,7 @@ def yolo_loss(bench: Bench) -> Result:
     grid = 0.5 * torch.randn(bench.batch, 5 * (5 + bench.classes), 13, 13, device=bench.place)
     raw = grid.permute(0, 2, 3, 1).reshape(bench.batch, 845, -1).requires_grad_()
     loss = peers.lightnet_loss(bench.classes).to(bench.place)
-    output = YoloOutput(raw, torch.tensor(config.model.head.anchors, device=bench.place), (13, 13))
+    output = YoloOutput(raw, torch.tensor(config["model"]["head"]["anchors"], device=bench.place), (13, 13))
     theirs = [partial(loss, grid.requires_grad_(), peers.lightnet_targets(targets)) for targets in batches]
     return _compare(bench, YoloLoss(), output, batches, theirs, [raw], [grid])
 

@@ -7,23 +7,21 @@ import pytest
 import torch
 from PIL import Image
 
-from detector.cli.building import build
-from detector.cli.overrides import training_config
 from detector.data.augment.colors import DarknetColor, SSDColor
-from detector.data.augment.windows import SSDWindow
 from detector.data.batches import TrainingBatches
-from detector.data.discovery.custom import Custom
 from detector.data.loader import load
 from detector.data.sampler import image_at
 from detector.errors import DetectorError
+from detector.runtime.parts import build
 from detector.structures import Targets
-from tests.helpers import plain_iou, write
+from tests.data.exports import custom
+from tests.helpers import plain_iou, settings_of, write
 
 ROTATE = "augment.transforms=[{_target_:albumentations.RandomRotate90},{_target_:albumentations.VerticalFlip}]"
 
 
 def augmentation_of(*overrides):
-    return build(training_config(*overrides).augment, without=["resize"])
+    return build(settings_of(*overrides)["augment"], without=["resize"])
 
 
 def ssd_window(**changes):
@@ -103,7 +101,7 @@ def test_colours_change_as_the_standard_library_would_change_them(transform):
 
 @pytest.fixture
 def batches(shapes_folder):
-    (index,) = Custom(str(shapes_folder)).load("train")
+    (index,) = custom(shapes_folder).load("train")
     return lambda **more: TrainingBatches(index, augmentation_of(ROTATE), size=32, batch_size=6, steps=8, **more)
 
 
@@ -138,7 +136,7 @@ def test_padding_drops_no_box():
 
 def test_input_sizes_follow_each_recipe():
     classic, darknet = (
-        build(training_config("model=yolov2", f"recipe={r}").loader.multi_scale) for r in ("classic", "paper")
+        build(settings_of("model=yolov2", f"recipe={r}")["loader"]["multi_scale"]) for r in ("classic", "paper")
     )
     sizes = np.array([classic.size_at(step, 16_000, seed=0) for step in range(0, 16_000, 20)])
     assert set(sizes[:75]) == {416}

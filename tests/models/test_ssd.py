@@ -5,20 +5,19 @@ import pytest
 import torch
 from torchvision.ops import box_convert, box_iou
 
-from detector.cli.building import build
-from detector.cli.overrides import training_config
 from detector.errors import DetectorError
 from detector.models.ssd.head import L2Norm, SSDOutput
 from detector.models.ssd.loss import MultiBoxLoss
 from detector.models.ssd.matching import UNMATCHED, match_priors
 from detector.models.ssd.priors import PriorBox, decode, encode
-from tests.helpers import golden, model_of, normal, random_images, targets_of
+from detector.runtime.parts import build
+from tests.helpers import golden, model_of, normal, random_images, settings_of, targets_of
 
 GOLDEN = golden("ssd300.json")
 
 
 def prior_box(*overrides):
-    return build(training_config(*overrides).model.head.priors)
+    return build(settings_of(*overrides)["model"]["head"]["priors"])
 
 
 PRIORS = PriorBox().generate()
