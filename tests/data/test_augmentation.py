@@ -105,10 +105,10 @@ def batches(shapes_folder):
     return lambda **more: TrainingBatches(index, augmentation_of(ROTATE), size=32, batch_size=6, steps=8, **more)
 
 
-def test_samples_do_not_depend_on_workers_ranks_or_passes(batches):
+def test_samples_do_not_depend_on_workers_ranks_or_accumulation(batches):
     alone = list(load(batches(), range(8), workers=0))
     torch.testing.assert_close(list(load(batches(), range(8), workers=2)), alone)
-    shared = [part.images for rank in range(2) for part in batches(rank=rank, ranks=2, passes=2)[5]]
+    shared = [part.images for rank in range(2) for part in batches(rank=rank, ranks=2, accumulation=2)[5]]
     assert torch.equal(torch.cat(shared), alone[5][0].images)
     assert not torch.equal(batches(seed=1)[5][0].images, alone[5][0].images)
 
@@ -125,7 +125,7 @@ def test_a_workers_error_keeps_its_message(batches, tmp_path):
     broken.index.__dict__["paths"] = np.array([str(write(tmp_path / "broken.jpg", b"\xff\xd8 no more"))] * 24)
     with pytest.raises(DetectorError) as error:
         next(load(broken, range(2), workers=1))
-    assert str(error.value) == f"{tmp_path}/broken.jpg: the image is corrupt or cut short"
+    assert str(error.value).startswith(f"20 images in a row cannot be read, the last being {tmp_path}/broken.jpg: ")
 
 
 def test_padding_drops_no_box():

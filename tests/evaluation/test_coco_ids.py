@@ -3,11 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from detector.data.discovery.custom import Custom
 from detector.errors import DetectorError
 from detector.evaluation.coco import read_coco_results, write_coco_results
 from detector.evaluation.metrics import score
-from tests.data.exports import voc_xml
+from tests.data.exports import custom, voc_xml
 from tests.helpers import detections_of, write, write_picture
 
 NAMES = ["dog", "cat", "bird"]
@@ -24,7 +23,7 @@ def data_set(root, stems, classes=(0, 1, 2), layout="yolo", names=NAMES):
             write(root / f"images/val/{stem}.xml", voc_xml([(names[number], BOX)], (64, 48)))
     if layout == "yolo" and names:
         write(root / "data.yaml", f"names: {names}\nval: images/val\n")
-    return Custom(str(root), eval="val").load("eval")[0]
+    return custom(root, eval="val").load("eval")[0]
 
 
 def scored(index, image_ids, category_ids, box=XYWH):
