@@ -10,7 +10,7 @@ import numpy as np
 
 from detector.boxes import shape_iou, sizes
 from detector.data.checks import shared_images
-from detector.data.discovery.folder import ANY_IMAGE_SUFFIX, suffix_of
+from detector.data.discovery.folder import is_image
 from detector.data.indexing import build_index
 from detector.data.labels import Problem, Role, Split
 from detector.data.source import DataSource, index_roles
@@ -63,7 +63,7 @@ class Audit:
 
     def _uses(self) -> dict[str, str]:
         """Each image's path in the root, and whether it is for `train`, `val` or `test`, or is `unused`."""
-        uses = {file: "unused" for file in self.labels.unused if suffix_of(file) in ANY_IMAGE_SUFFIX}
+        uses = {file: "unused" for file in self.labels.unused if is_image(file)}
         roles = self.labels.roles
         for role in ("eval", "val", "train"):  # An image that is trained on says so, whatever else it is used for.
             if split := roles.get(role):

@@ -23,25 +23,28 @@ def drop_repeated_boxes(images: Iterable[LabelledImage], verbatim: bool) -> list
     """An object that is written twice could be found only once. With `verbatim` it is reported and kept."""
     problems = []
     for image in images:
-        if len({entry[1] for entry in image.objects}) < len(image.objects):
-            distinct = list({entry[:4]: entry for entry in image.objects}.values())
-            if len(distinct) < len(image.objects):
-                outcome = "" if verbatim else ", and is counted once"
-                problems.append(Problem(image.label_file, f"a box is written twice{outcome}: in {image.id}", "warning"))
-                image.objects = image.objects if verbatim else distinct
+        if (places := len({entry[1] for entry in image.objects})) == len(image.objects):
+            continue
+        distinct = list({entry[:4]: entry for entry in image.objects}.values())
+        if len(distinct) < len(image.objects):
+            outcome = "" if verbatim else ", and is counted once"
+            problems.append(Problem(image.label_file, f"a box is written twice{outcome}: in {image.id}", "warning"))
+            image.objects = image.objects if verbatim else distinct
+        if len({entry[:2] for entry in distinct}) > places:
+            problems.append(Problem(image.label_file, f"one box is given two classes: in {image.id}", "warning"))
     return problems
 
 
 def boxes_in_fractions(images: Iterable[LabelledImage], verbatim: bool) -> list[Problem]:
     """Finds converters' files that give corners from 0 to 1 in a format that counts pixels."""
     cause = "the corners run from 0 to 1, but this format's are pixels; multiply them by the image's size"
-    return [
-        Problem(image.label_file, f"{cause} (in {image.id})", "warning" if verbatim else "error")
-        for image in images
-        if not image.in_fractions
-        and all(-1.5 < value < 2 for entry in image.objects for value in entry[1])
-        and any(value % 1 for entry in image.objects for value in entry[1])
-    ]
+    problems = []
+    for image in images:
+        if not image.in_fractions and (tiny := [e[1] for e in image.objects if e[1][2] < 2 and e[1][3] < 2]):
+            is_certain = len(tiny) == len(image.objects) and any(value % 1 for box in tiny for value in box)
+            severity: Severity = "error" if is_certain and not verbatim else "warning"
+            problems.append(Problem(image.label_file, f"{cause} (in {image.id})", severity))
+    return problems
 
 
 def settle_sizes(images: Sequence[LabelledImage], others: Iterable[LabelledImage], verbatim: bool) -> list[Problem]:
@@ -64,7 +67,6 @@ def settle_sizes(images: Sequence[LabelledImage], others: Iterable[LabelledImage
     problems = []
     for image in doubtful:
         stated, real = sizes = _two_sizes(image) or ((), ())
-        severity: Severity = "warning"
         if verbatim or verdicts[sizes] == "real":
             outcome = "the boxes are taken to be in the image's own pixels"
         elif verdicts[sizes] == "stated":
@@ -75,11 +77,10 @@ def settle_sizes(images: Sequence[LabelledImage], others: Iterable[LabelledImage
                 for name, (x1, y1, x2, y2), difficult, crowd, area in image.objects
             ]
         else:
-            outcome, severity = "the boxes do not show which is true, so correct the size or resize the image", "error"
+            outcome = "the boxes do not show which is true; they are not scaled, so look at them with `check`"
         particulars = f"{stated[0]:g}x{stated[1]:g} is stated, and {image.id} is {real[0]}x{real[1]}"
-        problems.append(
-            Problem(image.label_file, f"the stated size is not the image's, and {outcome}: {particulars}", severity)
-        )
+        cause = f"the stated size is not the image's, and {outcome}: {particulars}"
+        problems.append(Problem(image.label_file, cause, "warning"))
     return problems
 
 
@@ -112,8 +113,7 @@ def _drawn_at(stated: Size, real: Size, far_corners: np.ndarray) -> Literal["sta
     share = np.minimum(smaller, larger).prod() / math.prod(larger)
     if share < 0.7 and share ** len(far_corners) < MAX_CHANCE and (reach / smaller).max() > 0.7:
         return "stated" if smaller is stated else "real"
-    # Sizes of different shapes point to a slip in the file, and sizes of one shape to a resized image.
-    return "unclear" if math.isclose(stated[0] / stated[1], real[0] / real[1], rel_tol=0.02) else "real"
+    return "unclear"
 
 
 def misspelt_classes(images: Sequence[LabelledImage]) -> list[Problem]:

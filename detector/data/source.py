@@ -66,7 +66,9 @@ def index_roles(root: Path, labels: Labels, pictures: bool = True) -> dict[Role,
     problems += checks.settle_sizes(images, others, labels.verbatim)
     packed = {key: build_index(split, labels.classes, problems, pictures) for key, split in splits.items()}
     indexes = {role: packed[id(split)] for role, split in labels.roles.items()}
-    problems += [_emptiness(root, split, role) for role, split in labels.roles.items() if not split.is_labelled()]
+    empty = [role for role, split in labels.roles.items() if not split.is_labelled()]
+    if empty and not any(problem.severity == "error" for problem in problems):  # Such an error would be the cause.
+        problems.append(_emptiness(root, labels.roles[empty[0]], empty[0]))
     if "train" in indexes:
         problems += checks.untrained_classes(str(root), indexes["train"]) + checks.misspelt_classes(images)
         # The grouped hold-out has compared its images already.

@@ -1,26 +1,34 @@
 """Every labelled image in a folder, whatever the format."""
 
+import logging
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from detector.data.discovery.declarations import Declaration, class_names
-from detector.data.discovery.folder import folder_of, split_in_name, split_of, stem_of, suffix_of
+from detector.data.discovery.folder import Folder, folder_of, split_in_name, split_of, stem_of, suffix_of
 from detector.data.discovery.formats import LabelFiles
-from detector.data.discovery.matching import ImageFinder, lenient_name, pair
+from detector.data.discovery.matching import ImageFinder, name_key
+from detector.data.discovery.pairing import pair
 from detector.data.labels import LabelError, LabelledImage, Problem, Split
 from detector.data.readers.coco_json import NOT_CLASSES, read_coco_json
 from detector.data.readers.cvat_xml import read_cvat_xml
 from detector.data.readers.labelme_json import read_labelme_json
 from detector.data.readers.voc_xml import read_voc_xml
-from detector.data.readers.yolo_text import read_yolo_text
+from detector.data.readers.yolo_text import read_yolo_set
 from detector.runtime.parallel import map_files
+
+log = logging.getLogger(__name__)
+
+_BACKGROUNDS = re.compile(r"(?i)(^|/)(backgrounds?|negatives?|bg)([-_ ]images)?$")  # A folder that needs no labels.
 
 
 @dataclass
 class Contents:
     finder: ImageFinder
-    problems: list[Problem]
+    problems: list[Problem] = field(default_factory=list)
     # By the image's path in the folder. A label with no image is here under a path beside it, which does not exist.
     images: dict[str, LabelledImage] = field(default_factory=dict)
     # Where one file labels many images: each file's name and a split that it makes.
@@ -30,19 +38,37 @@ class Contents:
     used_files: set[str] = field(default_factory=set)  # Lists and declarations that were followed.
     reasons: dict[str, str] = field(default_factory=dict)  # Why certain files were left out while reading.
 
-    def read_voc(self, files: Sequence[str]) -> None:
-        path, images = self.finder.folder.path, self._pair(files)
-        columns = [*map(path, images)], [*map(stem_of, images.values())], [*map(path, images.values())]
-        self.images = dict(zip(images.values(), map_files(read_voc_xml, *columns), strict=True))
+    @property
+    def folder(self) -> Folder:
+        return self.finder.folder
 
-    def read_labelme(self, files: Sequence[str]) -> None:
-        path, images = self.finder.folder.path, pair(self.finder, files, self.problems)
+    def read(
+        self, format: str, label_files: LabelFiles, declaration: Declaration | None, given_names: list[str] | None
+    ) -> None:
+        """`given_names` stand for YOLO's class ids if the folder has none."""
+        if format == "yolo":
+            self._read_yolo(label_files, declaration, given_names)
+        else:
+            readers = {"voc": self._read_voc, "labelme": self._read_labelme, "cvat": self._read_cvat}
+            readers.get(format, self.read_coco)(label_files.of(format))
+        self._leave_out_unreadable()
+        if declaration:
+            self.used_files.add(self.folder.relative(str(declaration.path)))
+
+    def _read_voc(self, files: Sequence[str]) -> None:
+        path, images = self.folder.path, self._pair(files)
+        columns = [*map(path, images)], [*map(stem_of, images.values())], [*map(path, images.values())]
+        read = partial(read_voc_xml, rotate=not self.finder.legacy)
+        self.images = dict(zip(images.values(), map_files(read, *columns), strict=True))
+
+    def _read_labelme(self, files: Sequence[str]) -> None:
+        path, images = self.folder.path, pair(self.finder, files, self.problems)
         taken = {*images.values()}
         for file, found in images.items():
             image = LabelledImage("", "", path(file))
             stated = read_labelme_json(image, self.problems)
             if not found and stated:
-                named = self.finder.folder.relative(self._locate(file, None, stated))
+                named = self.folder.relative(self._locate(file, None, stated))
                 found = None if named in taken else named
                 taken.add(named)
             found = found or _missing_image(file)
@@ -50,36 +76,26 @@ class Contents:
 
     def read_coco(self, files: Sequence[str]) -> None:
         for file in files:
-            name = split_in_name(stem_of(file)) or split_of(folder_of(file))
+            name = _split_of_file(file)
             locate = partial(self._locate, file, name)
-            split = read_coco_json(self.finder.folder.root / file, name or stem_of(file), locate, self.problems)
+            path, rotate = self.folder.root / file, not self.finder.legacy
+            split = read_coco_json(path, name or stem_of(file), locate, self.problems, rotate)
             self.declared_classes += split.category_ids
             self._add_split(file, split)
 
-    def read_cvat(self, files: Sequence[str]) -> None:
+    def _read_cvat(self, files: Sequence[str]) -> None:
         for file in files:
-            own_name = split_in_name(stem_of(file)) or split_of(folder_of(file))
-
-            def locate(subset: str, name: str, file: str = file, own_name: str | None = own_name) -> str:
-                return self._locate(file, split_of(subset) or own_name, name, subset)
-
-            subsets, classes = read_cvat_xml(self.finder.folder.path(file), locate, self.problems)
+            own_name = _split_of_file(file)
+            locate = partial(self._locate, file, own_name)
+            subsets, classes = read_cvat_xml(self.folder.path(file), locate, self.problems)
             self.declared_classes += [name for name in classes if name and name.lower() not in NOT_CLASSES]
             for subset in subsets:
-                self._add_split(
-                    file, replace(subset, name=split_of(subset.name) or own_name or subset.name or stem_of(file))
-                )
+                name = split_of(subset.name) or own_name or subset.name or stem_of(file)
+                self._add_split(file, replace(subset, name=name))
 
-    def read_yolo(
-        self, label_files: LabelFiles, declaration: Declaration | None, given_names: list[str] | None, strict: bool
-    ) -> None:
-        """`given_names` name the class ids if the folder does not.
-
-        An image with no label file has no objects. If `strict`, that holds only in a folder where others have labels.
-        """
-        folder = self.finder.folder
-        names = class_names(folder, declaration, self.used_files) or given_names
-        keypoints = declaration is not None and "kpt_shape" in declaration.entries
+    def _read_yolo(self, label_files: LabelFiles, declaration: Declaration | None, given: list[str] | None) -> None:
+        folder = self.folder
+        names = class_names(folder, declaration, self.used_files, self.problems) or given
         if names is None:
             cause = "no data.yaml or classes.txt names the classes, so they go by their ids; data.classes can name them"
             self.problems.append(Problem(str(folder.root), cause, "warning"))
@@ -88,41 +104,52 @@ class Contents:
         # A text file with no image is a label that lost it only if it stands among other labels.
         files = label_files.of("yolo")
         label_folders = {*map(folder_of, files)}
-        images = self._pair(files + [file for file in label_files.stray_yolo if folder_of(file) in label_folders])
-        for file, found in images.items():
-            image = self.images[found] = LabelledImage(
-                stem_of(found), folder.path(found), folder.path(file), None, True
-            )
-            read_yolo_text(image, names, keypoints)
+        pairs = self._pair(files + [file for file in label_files.stray_yolo if folder_of(file) in label_folders])
+        for file, found in pairs.items():
+            self.images[found] = LabelledImage(stem_of(found), folder.path(found), folder.path(file), in_fractions=True)
+        keypoints = declaration is not None and "kpt_shape" in declaration.entries
+        read_yolo_set(list(self.images.values()), names, keypoints, trust_polygons=self.finder.legacy)
         if names:
             self.category_ids = {name: id for id, name in enumerate(names, start=1)}
         else:
             self.category_ids = {name: int(name) + 1 for image in self.images.values() for name, *_ in image.objects}
+        self._add_backgrounds(pairs)
 
-        real = {*self.finder.images}
-        labelled_folders = {folder_of(found) for found in images.values() if found in real}
-        lost = {lenient_name(stem_of(file)): file for file, found in images.items() if found not in real}
-        for found in self.finder.images:
-            if found in self.images or (place := folder_of(found)) in folder.outputs:
+    def _add_backgrounds(self, pairs: dict[str, str]) -> None:
+        """In a YOLO set an image with no label file has no objects, unless it seems to have lost its labels."""
+        real, legacy, path = {*self.finder.images}, self.finder.legacy, self.folder.path
+        labelled = Counter(folder_of(found) for found in pairs.values() if found in real)
+        lost = {name_key(stem_of(file), True): file for file, found in pairs.items() if found not in real}
+        bare = [file for file in self.finder.images if file not in self.images]
+        unlabelled, count = Counter(map(folder_of, bare)), 0
+        for file in bare:
+            if (place := folder_of(file)) in self.folder.outputs:
                 continue
-            if strict and place not in labelled_folders:
-                self.reasons[found] = "no image in its folder has a label file (an empty one would mark a background)"
-            elif strict and lost and (label := lost.get(lenient_name(stem_of(found)))):
-                self.reasons[found] = f"it has no label file, but one with no image has its name ({label})"
-            elif place in labelled_folders or split_of(place) or "images" in place.lower():
-                self.images[found] = LabelledImage(stem_of(found), folder.path(found), folder.path(found), None, True)
-                if lost or place not in labelled_folders:  # Then it is less sure that the user meant it so.
-                    cause = "the image has no label file, so it is taken to have no objects"
-                    self.problems.append(Problem(folder.path(found), cause, "warning"))
+            if legacy:
+                if place not in labelled and not split_of(place) and "images" not in place.lower():
+                    continue
+            elif place not in labelled and not _BACKGROUNDS.search(place):
+                self.reasons[file] = "no image in its folder has a label file (an empty one would mark a background)"
+                continue
+            elif label := lost.get(name_key(stem_of(file), True)):
+                self.reasons[file] = f"it has no label file, but one with no image has its name ({label})"
+                continue
+            self.images[file] = LabelledImage(stem_of(file), path(file), path(file), in_fractions=True)
+            count += 1
+            if lost or unlabelled[place] > labelled[place]:  # Then it is less sure that the user meant it so.
+                cause = "the image has no label file, so it is taken to have no objects"
+                self.problems.append(Problem(path(file), cause, "warning"))
+        if count:
+            log.info("Images with no label file, which count as backgrounds: %d", count)
 
-    def leave_out_unreadable(self) -> None:
+    def _leave_out_unreadable(self) -> None:
         """Removes the images whose type is not read, which the accounting then names."""
         unreadable = {file for file in self.finder.images if suffix_of(file) not in self.finder.readable}
         for file in unreadable:
             self.reasons[file] = f"images of its type are not read ({suffix_of(file)}; convert it to JPEG or PNG)"
             if (image := self.images.pop(file, None)) and not self.file_splits:
-                self.reasons[self.finder.folder.relative(image.label_file)] = self.reasons[file]
-        paths = {*map(self.finder.folder.path, unreadable)}
+                self.reasons[self.folder.relative(image.label_file)] = self.reasons[file]
+        paths = {*map(self.folder.path, unreadable)}
         for _, split in self.file_splits if paths else []:
             split.images = [image for image in split.images if image.path not in paths]
 
@@ -132,15 +159,15 @@ class Contents:
 
     def _locate(self, file: str, split: str | None, name: str, subset: str = "") -> str:
         """The path of the image that a file calls `name`. For a missing one, a path that will be reported."""
-        folder, found = self.finder.folder, None
+        folder, found = self.folder, None
         try:
-            found = self.finder.locate(name, f"{folder_of(file)}/{subset}".strip("/"), split)
+            found = self.finder.locate(name, f"{folder_of(file)}/{subset}".strip("/"), split_of(subset) or split)
         except LabelError as error:
             self.problems.append(Problem(folder.path(file), f"{error} (the image '{name}')"))
         return folder.path(found or f"{folder_of(file)}/{name}".lstrip("/"))
 
     def _add_split(self, file: str, split: Split) -> None:
-        folder = self.finder.folder
+        folder = self.folder
         images = {folder.relative(image.path): image for image in split.images}
         if len(images) < len(split.images):
             twice = next(image for image in split.images if images[folder.relative(image.path)] is not image)
@@ -149,47 +176,9 @@ class Contents:
         self.file_splits.append((file, split))
 
 
+def _split_of_file(file: str) -> str | None:
+    return split_in_name(stem_of(file)) or split_of(folder_of(file))
+
+
 def _missing_image(label_file: str) -> str:
     return f"{label_file.rpartition('.')[0]}.jpg"
-
-
-def merge(splits: Sequence[Split]) -> Split:
-    """Joins splits whose files may label the same images. That is a fault unless they label different classes."""
-    joined = Split.join(splits)
-    if len(joined.images) == sum(len(split.images) for split in splits):
-        return _with_distinct_ids(joined)
-    classes: dict[str, set[str]] = {}
-    for split in splits:
-        for image in split.images:
-            classes.setdefault(image.label_file, set()).update(entry[0] for entry in image.objects)
-    versions: dict[str, list[tuple[str, LabelledImage]]] = {}
-    for split in splits:
-        for image in split.images:
-            versions.setdefault(image.path or image.id, []).append((split.name, image))
-    joined.images = [_merge_versions(found, classes) for found in versions.values()]
-    return _with_distinct_ids(joined)
-
-
-def _merge_versions(versions: list[tuple[str, LabelledImage]], classes: dict[str, set[str]]) -> LabelledImage:
-    merged, kept = versions[0][1], versions[:1]
-    for name, image in versions[1:]:
-        # Differently named splits, such as train and trainval, are meant to repeat each other.
-        if any(image is other or (name != own and image.objects == other.objects) for own, other in kept):
-            continue
-        faults = merged.faults + image.faults
-        if rivals := [other for _, other in kept if classes[other.label_file] & classes[image.label_file]]:
-            files = f"{rivals[0].label_file} and {image.label_file}"
-            faults.append(
-                f"two files label the same classes in the same images: {files}. "
-                "Remove one, or name the one to use, as in data.train=FILE"
-            )
-        coco_id = merged.coco_id if merged.coco_id == image.coco_id else None
-        merged = replace(merged, objects=merged.objects + image.objects, faults=faults, coco_id=coco_id)
-        merged.merged_files += (image.label_file, *image.merged_files)
-        kept.append((name, image))
-    return merged
-
-
-def _with_distinct_ids(split: Split) -> Split:
-    """Files that each number their classes from 1 leave the joined split with no ids of its own."""
-    return split if len({*split.category_ids.values()}) == len(split.category_ids) else replace(split, category_ids={})

@@ -10,24 +10,21 @@ from typing import Literal
 from detector.data.checks import shared_images
 from detector.data.discovery import declarations
 from detector.data.discovery.accounting import account
-from detector.data.discovery.contents import Contents, merge
+from detector.data.discovery.contents import Contents
 from detector.data.discovery.declarations import Declaration, find_declaration
 from detector.data.discovery.folder import Folder
 from detector.data.discovery.formats import Format, LabelFiles
 from detector.data.discovery.holdout import hold_out
 from detector.data.discovery.matching import ImageFinder
-from detector.data.discovery.roles import assign_roles, assign_roles_by_rule_1
+from detector.data.discovery.roles import assign_legacy_roles, assign_roles
 from detector.data.discovery.splits import EVERYTHING, SplitFinder
 from detector.data.labels import LabelledImage, Labels, Names, Problem, Role, Split, as_list, clean_name
 from detector.data.source import DataSource
 from detector.errors import DetectorError, suggest
-from detector.images import IMAGE_SUFFIXES
 from detector.ranges import OpenFraction
 from detector.runtime.memory import collector_paused
 
 log = logging.getLogger(__name__)
-
-_SUFFIXES_OF_RULE_1 = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 
 
 class Custom(DataSource):
@@ -45,8 +42,8 @@ class Custom(DataSource):
     ) -> None:
         """`root` is a folder, a data.yaml, an obj.data or, for scoring, one COCO file. None means found in the data.
 
-        Under `split_rule` 1, val is trained on if there is a test split. That rule also keeps to the images and boxes
-        that runs which began under it were given, so that they can resume: it reports doubtful ones and mends none.
+        `split_rule` 1 is called `legacy` in this package. It gives the images, boxes and splits of release 0.2.0, so
+        that its runs can resume: val is trained on if there is a test split, and doubtful labels are only reported.
         """
         if root is None:
             raise DetectorError("data=custom needs data.root=FOLDER.")
@@ -63,7 +60,7 @@ class Custom(DataSource):
         self.names: dict[Role, Names | None] = {"train": train, "val": val, "eval": eval}
         self.classes = None if classes is None else [clean_name(name) for name in as_list(classes)]
         self.holdout, self.holdout_seed = holdout, holdout_seed
-        self.strict = split_rule == 2
+        self.legacy = split_rule == 1
 
     @property
     def can_train(self) -> bool:
@@ -73,62 +70,51 @@ class Custom(DataSource):
     def read(self, roles: Sequence[Role], pictures: bool = True) -> Labels:
         if not self.can_train:
             return self._read_lone_file(roles, pictures)
-        folder, declaration = self._open_folder()
-        contents = self._no_contents(folder)
+        # 1. List every file.
+        home, declaration = self._find_home()
+        contents = Contents(ImageFinder(Folder(home, complete=not self.legacy), self.legacy))
         label_files = LabelFiles(contents.finder)
-        format = label_files.choose_format(self.format or ("yolo" if declaration and label_files.of("yolo") else None))
-        log.info("Reading %s as %s", folder.root, format.upper())
-        if format == "yolo":
-            declaration = declaration or find_declaration(folder, contents.problems, self.strict)
-            contents.read_yolo(label_files, declaration, self.classes, self.strict)
-        else:
-            readers = {
-                "voc": contents.read_voc,
-                "coco": contents.read_coco,
-                "labelme": contents.read_labelme,
-                "cvat": contents.read_cvat,
-            }
-            readers[format](label_files.of(format))
-        contents.leave_out_unreadable()
-        if declaration:
-            contents.used_files.add(folder.relative(str(declaration.path)))
 
-        finder = SplitFinder(contents, declaration, {*label_files.of("yolo")}, merge if self.strict else Split.join)
-        assigned = self._assign(finder, contents.problems)
+        # 2. Read the labels, each with its image.
+        format = label_files.choose_format(self.format or ("yolo" if declaration and label_files.of("yolo") else None))
+        log.info("Reading %s as %s", home, format.upper())
+        if format == "yolo":
+            declaration = declaration or find_declaration(contents.folder, contents.problems, self.legacy)
+        contents.read(format, label_files, declaration, self.classes)
+
+        # 3. Find the splits, and give them their roles.
+        finder = SplitFinder(contents, declaration, {*label_files.of("yolo")})
+        assigned = self._assign(finder)
         splits = finder.splits or {EVERYTHING: finder.everything}
-        unused, warnings = account(contents, label_files, format, list(assigned.values()))
-        contents.problems += warnings
         if "train" in roles and len(splits) > 1:
             listed = {name: [(image.path,) * 2 for image in s.images if image.path] for name, s in splits.items()}
             contents.problems += shared_images(listed)
-        labels = self._labels(contents, splits, assigned, roles)
-        return replace(labels, unused=unused)
 
-    def _open_folder(self) -> tuple[Folder, Declaration | None]:
+        # 4. Give a reason for each file that is left.
+        unused = account(contents, label_files, format, list(assigned.values()))
+        return replace(self._labels(contents, splits, assigned, roles), unused=unused)
+
+    def _find_home(self) -> tuple[Path, Declaration | None]:
+        """The folder that holds the data, and the declaration that data.root names, if it does."""
         if self.root.is_dir():
-            return Folder(self.root, complete=True), None
-        declaration, folder = Declaration.read(self.root), Folder(self.root.parent, complete=True)
-        if not declaration.splits() and "names" not in declaration.entries:
-            raise DetectorError(f"{self.root} names no splits and no classes, so it does not describe a data set.")
-        if not folder.images and declaration.home().is_dir():
-            folder = Folder(declaration.home(), complete=True)
-        return folder, declaration
-
-    def _no_contents(self, folder: Folder) -> Contents:
-        readable = IMAGE_SUFFIXES if self.strict else _SUFFIXES_OF_RULE_1
-        return Contents(ImageFinder(folder, folder.every_image(), readable, lenient=self.strict), problems=[])
+            return self.root, None
+        if self.legacy:
+            return self.root.parent, None
+        declaration = Declaration.read(self.root, self.legacy)
+        declaration.require_description()
+        return declaration.home(), declaration
 
     def _read_lone_file(self, roles: Sequence[Role], pictures: bool) -> Labels:
         if "train" in roles:
             raise DetectorError(f"A lone COCO file can only be scored on. Set data.root to the folder of {self.root}.")
         parent = self.root.parent
         home = parent.parent if parent.name.lower() == "annotations" else parent
-        contents = self._no_contents(Folder(home, scan=pictures))
+        contents = Contents(ImageFinder(Folder(home, scan=pictures), self.legacy))
         contents.read_coco([self.root.relative_to(home).as_posix()])
         ((_, split),) = contents.file_splits
         return self._labels(contents, {split.name: split}, {"val": split, "eval": split}, roles)
 
-    def _assign(self, finder: SplitFinder, problems: list[Problem]) -> dict[Role, Split]:
+    def _assign(self, finder: SplitFinder) -> dict[Role, Split]:
         named = {
             role: finder.join([finder.named(name) for name in as_list(names)])
             for role, names in self.names.items()
@@ -136,26 +122,25 @@ class Custom(DataSource):
         }
 
         def divide(pool: Split) -> tuple[Split, Split]:
-            pool = _in_order(pool, finder.folder) if self.strict else pool
-            return hold_out(pool, self.holdout, self.holdout_seed, self.strict, problems)
+            pool = pool if self.legacy else _in_order(pool, finder.folder.root)
+            return hold_out(pool, self.holdout, self.holdout_seed, not self.legacy, finder.contents.problems)
 
-        if self.strict:
-            return assign_roles(finder, named, divide, problems)
-        return assign_roles_by_rule_1(finder, named, divide)
+        return (assign_legacy_roles if self.legacy else assign_roles)(finder, named, divide)
 
     def _labels(
         self, contents: Contents, splits: dict[str, Split], assigned: dict[Role, Split], roles: Sequence[Role]
     ) -> Labels:
         distinct = {id(split): split for split in [*splits.values(), *assigned.values()]}
         classes = self._choose_classes(list({i: None for split in distinct.values() for i in split.images}), contents)
-        ordered = {key: _in_order(split, contents.finder.folder) for key, split in distinct.items()}
+        root = self.root if self.legacy else contents.folder.root
+        ordered = {key: _in_order(split, root) for key, split in distinct.items()}
         return Labels(
             classes,
             {name: ordered[id(split)] for name, split in splits.items()},
             {role: ordered[id(assigned[role])] for role in roles if role in assigned},
             contents.problems,
-            contents.finder.folder.root,
-            verbatim=not self.strict,
+            contents.folder.root,
+            verbatim=self.legacy,
         )
 
     def _choose_classes(self, images: list[LabelledImage], contents: Contents) -> list[str]:
@@ -186,11 +171,11 @@ class Custom(DataSource):
         return self.classes
 
 
-def _in_order(split: Split, folder: Folder) -> Split:
+def _in_order(split: Split, root: Path) -> Split:
     """Sorts a split by id. Images with one name in different folders go by their paths instead."""
     uses = Counter(image.id for image in split.images)
     images = [
-        replace(image, id=folder.relative(image.path)) if uses[image.id] > 1 and image.path else image
+        replace(image, id=image.path.removeprefix(f"{root}/")) if uses[image.id] > 1 and image.path else image
         for image in split.images
     ]
     return replace(split, images=sorted(images, key=lambda image: image.id))

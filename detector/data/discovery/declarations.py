@@ -1,5 +1,7 @@
 """What a YOLO set says of itself, in a data.yaml, in Darknet's obj.data or in a list of classes."""
 
+import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,18 +13,21 @@ from detector.data.readers.yolo_text import read_class_names, read_darknet_data,
 from detector.errors import DetectorError
 
 SUFFIXES = (".yaml", ".yml", ".data")
-_USUAL_STEMS = ("data", "dataset")
+USUAL_STEMS = ("data", "dataset")
+_SETTING = re.compile(r"(?i)true|false|0?\.\d+")
 
 
 @dataclass
 class Declaration:
     path: Path
     entries: dict[str, Any]
+    legacy: bool
 
     @staticmethod
-    def read(path: Path) -> "Declaration":
+    def read(path: Path, legacy: bool) -> "Declaration":
+        reader = read_darknet_data if path.suffix.lower() == ".data" else read_data_yaml
         try:
-            return Declaration(path, (read_darknet_data if path.suffix.lower() == ".data" else read_data_yaml)(path))
+            return Declaration(path, reader(path), legacy)
         except LabelError as error:
             raise DetectorError(f"{path}: {error}.") from None
 
@@ -38,13 +43,42 @@ class Declaration:
             if key.lower() in SPLIT_WORDS and places and places not in ("null", "~", "None")
         }
 
+    def class_file(self, root: Path) -> Path | None:
+        """The file that holds the classes' names: a list that it points to, or else itself."""
+        stated = self.entries.get("names")
+        if isinstance(stated, str) and stated and (listed := self.resolve(stated, root)) and listed.is_file():
+            return listed
+        return None if stated is None or self.is_darknet else self.path
+
+    def describes_data(self) -> bool:
+        """A trainer's settings have a `train` too, but there it is a section, a switch or a share."""
+        values = [value for key, value in self.entries.items() if key.lower() in SPLIT_WORDS]
+        are_settings = any(isinstance(value, dict) or _SETTING.fullmatch(str(value)) for value in values)
+        return "names" in self.entries or (bool(self.splits()) and not are_settings)
+
+    def require_description(self) -> None:
+        if not self.describes_data():
+            raise DetectorError(f"{self.path} names no splits and no classes. It needs lines such as `train: images`.")
+
     def home(self) -> Path:
-        """The folder that it points to, for one that is kept apart from the data."""
-        first = next((places[0] for places in self.splits().values()), "")
-        return (self.path.parent / Path(self._stated_home()).expanduser() / ("../" * first.count("../"))).resolve()
+        """The folder that holds the data: its own, unless it is kept apart from the data and points there."""
+        here, places = self.path.parent, [place for places in self.splits().values() for place in places]
+        stated = {place: path for place in places if (path := self._as_stated(place)).exists()}
+        if not stated or self.resolve(places[0], here):
+            return here
+        for place, path in stated.items():
+            if path.is_file():  # A list's images may be anywhere in the folder that its path starts from.
+                stated[place] = (
+                    path.parent if Path(place).is_absolute() else self._as_stated("../" * place.count("../"))
+                )
+        common = Path(os.path.commonpath(list(stated.values())))
+        # The labels stand beside the folder that is called `images`.
+        return next((path.parent for path in (common, *common.parents[:2]) if path.name == "images"), common)
 
     def resolve(self, place: str, root: Path) -> Path | None:
         """Such paths are often another machine's, or start with a stray `../`: the longest tail that exists counts."""
+        if not self.legacy and (path := self._as_stated(place)).is_relative_to(root) and path.exists():
+            return path
         parts = [part for part in place.replace("\\", "/").split("/") if part not in ("", ".", "..")]
         here = self.path.parent
         bases = [here, root, here / self._stated_home().rpartition("/")[2].strip(".")]
@@ -56,68 +90,77 @@ class Declaration:
                     return path
         return None
 
+    def _as_stated(self, place: str) -> Path:
+        parts = map(os.path.expanduser, (self._stated_home(), place))
+        return Path(os.path.normpath(self.path.parent.joinpath(*parts)))
+
     def _stated_home(self) -> str:
         return str(self.entries.get("path") or "").replace("\\", "/").rstrip("/")
 
 
-def find_declaration(folder: Folder, problems: list[Problem], strict: bool) -> Declaration | None:
-    """The YAML file nearest the root, or else Darknet's. If `strict`, rivals and broken files are refused."""
+def find_declaration(folder: Folder, problems: list[Problem], legacy: bool) -> Declaration | None:
+    """The YAML file nearest the root, or else Darknet's. Unless `legacy`, rivals and broken files are refused."""
 
     def rank(file: str) -> tuple[bool, int, bool, bool]:
         return file.lower().endswith(".data"), file.count("/"), stem_of(file) != "data", stem_of(file) != "dataset"
 
-    chosen: tuple[str, Declaration] | None = None
-    for file in sorted((file for suffix in SUFFIXES[: 3 if strict else 2] for file in folder.files[suffix]), key=rank):
-        is_rival = chosen is not None and rank(file) == rank(chosen[0])
+    files = sorted((file for suffix in SUFFIXES[: 2 if legacy else 3] for file in folder.files[suffix]), key=rank)
+    chosen, chosen_file = None, ""
+    for file in files:
+        is_darknet, is_usual = rank(file)[0], stem_of(file) in USUAL_STEMS
+        in_the_running = not chosen or (not legacy and rank(file) == rank(chosen_file))
         try:
-            found = Declaration.read(folder.root / file)
+            found = Declaration.read(folder.root / file, legacy)
+            if is_usual and not legacy:
+                found.require_description()
         except DetectorError:
-            if rank(file)[0]:
+            if is_darknet:
                 continue  # Many kinds of binary file are called .data.
-            if (not chosen or is_rival) and (strict or stem_of(file) in _USUAL_STEMS):
+            if in_the_running and (is_usual or not legacy):
                 raise
             problems.append(Problem(folder.path(file), "the YAML is broken, and is not used", "warning"))
             continue
-        if "names" not in found.entries and not (strict and "train" in found.splits() and _names_places(found)):
+        if "names" not in found.entries and (legacy or not found.describes_data()):
             continue
         if not chosen:
-            chosen = file, found
-        elif found.entries != chosen[1].entries or found.path.parent != chosen[1].path.parent:
-            if strict and is_rival:
+            chosen, chosen_file = found, file
+        elif found.entries != chosen.entries or found.path.parent != chosen.path.parent:
+            if in_the_running:
                 raise DetectorError(
-                    f"{chosen[1].path} and {found.path} both describe the data. Set data.root to the one to use."
+                    f"{chosen.path} and {found.path} both describe the data. Set data.root to the one to use."
                 )
-            cause = f"another file describes the data, so this one is not used: {chosen[0]}. data.root can name either"
+            cause = f"it is not used, as another file describes the data: {chosen_file}. data.root can name either"
             problems.append(Problem(folder.path(file), cause, "warning"))
-    return chosen[1] if chosen else None
+    return chosen
 
 
-def _names_places(declaration: Declaration) -> bool:
-    """A trainer's settings have a `train` too, but there it is a section or a switch."""
-    values = [value for key, value in declaration.entries.items() if key.lower() in SPLIT_WORDS]
-    return not any(isinstance(value, dict) or str(value).lower() in ("true", "false") for value in values)
-
-
-def class_names(folder: Folder, declaration: Declaration | None, used_files: set[str]) -> list[str] | None:
+def class_names(
+    folder: Folder, declaration: Declaration | None, used_files: set[str], problems: list[Problem]
+) -> list[str] | None:
     """The name of each class id: from the declaration, or else from lists such as classes.txt, which must agree."""
-    paths = []
-    if declaration and (stated := declaration.entries.get("names")) is not None:
-        listed = declaration.resolve(stated, folder.root) if isinstance(stated, str) and stated else None
-        paths = [listed] if listed and listed.is_file() else [] if declaration.is_darknet else [declaration.path]
-    if not paths:
-        texts = [f for f in folder.files[".txt"] if stem_of(f) in CLASS_FILE_STEMS and not format_of(folder, f)]
-        paths = [folder.root / file for file in texts + folder.files[".names"] + folder.files[".labels"]]
-    lists = {}
-    for path in paths:
+    texts = [file for file in folder.files[".txt"] if stem_of(file) in CLASS_FILE_STEMS and not format_of(folder, file)]
+    lists = [folder.root / file for file in texts + folder.files[".names"] + folder.files[".labels"]]
+    declared = declaration.class_file(folder.root) if declaration else None
+    names = {}
+    for path in [declared, *lists] if declared else lists:
         try:
-            lists[path] = read_class_names(path)
+            names[path] = read_class_names(path)
         except LabelError as error:
-            raise DetectorError(f"{path}: {error}.") from None
-        used_files.add(folder.relative(str(path)))
-    if not lists:
+            if not declared or path == declared:
+                raise DetectorError(f"{path}: {error}.") from None
+    if not names:
         return None
-    longest = max(lists, key=lambda path: len(lists[path]))
-    for path, names in lists.items():
-        if names != lists[longest][: len(names)]:
-            raise DetectorError(f"{path} and {longest} disagree on which class each id is.")
-    return lists[longest]
+    chosen = declared or max(names, key=lambda path: len(names[path]))
+    for path, own in names.items():
+        if all(map(str.__eq__, own, names[chosen])):
+            used_files.add(folder.relative(str(path)))
+        elif declared:
+            cause = f"it is not used, and disagrees on which class each id is with the file that is: {chosen}"
+            problems.append(Problem(str(path), cause, "warning"))
+        else:
+            raise DetectorError(f"{path} and {chosen} disagree on which class each id is.")
+    count = str(declaration.entries.get("nc", "")) if declaration else ""
+    if count.isdecimal() and int(count) != len(names[chosen]):
+        cause = f"nc is not the number of names: it is {count}, and there are {len(names[chosen])}"
+        problems.append(Problem(str(chosen), cause, "warning"))
+    return names[chosen]

@@ -29,20 +29,21 @@ class Folder:
     """Paths here are text, relative to the root and with forward slashes: a large set has a million of them."""
 
     def __init__(self, root: Path, scan: bool = True, complete: bool = False) -> None:
-        """Hidden files and our own output folders are passed over, unless the listing is to be `complete`."""
+        """Hidden folders and our own output folders are passed over, unless the listing is to be `complete`."""
         self.root, self._complete = root, complete
         self.images: list[str] = []  # Of the types that can be read.
         self.files: dict[str, list[str]] = defaultdict(list)  # The others, by suffix in lower case.
         self.set_aside: dict[str, str] = {}  # Files that are no part of the data, each with the reason.
+        self.folders: list[str] = []  # The user's own, even if they are empty.
         self.outputs: set[str] = set()  # Folders that may hold our drawings beside the user's files.
         if scan:
             self._walk(str(root), "", frozenset(), reason="", in_output=False)
 
     def path(self, file: str) -> str:
-        return f"{self.root}/{file}"
+        return f"{self.root}/{file}" if file else str(self.root)
 
     def relative(self, path: str) -> str:
-        return path.removeprefix(self.path(""))
+        return path.removeprefix(f"{self.root}/")
 
     def every_image(self) -> list[str]:
         """The images of all types, whether they can be read or not."""
@@ -58,22 +59,30 @@ class Folder:
             if not self._complete:
                 return
             self.outputs.add(prefix[:-1])
+        elif not reason:
+            self.folders.append(prefix[:-1])
         in_devkit = prefix.endswith("ImageSets/") or "ImageSets" in entries
-        for name, entry in sorted(entries.items()):
-            if name.startswith(("._", "__MACOSX")) or name in (".git", OUTPUT_MARKER):
-                continue  # The notes that tools keep about files are not the user's files.
-            own_reason = reason or ("it is hidden" if name[0] == "." else "")
+        for name in sorted(entries.keys() - {".git", OUTPUT_MARKER}):
+            entry, file = entries[name], prefix + name
+            own_reason = reason or ("it is hidden" if name.startswith((".", "__MACOSX")) else "")
             if entry.is_dir():
                 if in_devkit and name in _DEVKIT_OTHER_TASKS:
                     own_reason = "it is for another task than detection"
-                if not own_reason or (self._complete and os.access(entry.path, os.R_OK)):
-                    self._walk(entry.path, f"{prefix}{name}/", ancestors | {real}, own_reason, in_output)
+                if self._complete and not os.access(entry.path, os.R_OK | os.X_OK):
+                    self.set_aside[f"{file}/"] = "the folder cannot be opened"
+                elif self._complete or not own_reason:
+                    self._walk(entry.path, f"{file}/", ancestors | {real}, own_reason, in_output)
             elif own_reason:
-                self.set_aside[prefix + name] = own_reason
+                self.set_aside[file] = own_reason
             elif (suffix := suffix_of(name)) in IMAGE_SUFFIXES:
-                self.images.append(prefix + name)
+                self.images.append(file)
             else:
-                self.files[suffix].append(prefix + name)
+                self.files[suffix].append(file)
+
+
+def is_image(file: str) -> bool:
+    """Going by its name. macOS keeps its notes on `a.jpg` in `._a.jpg`."""
+    return suffix_of(file) in ANY_IMAGE_SUFFIX and not stem_of(file).startswith("._")
 
 
 @cache

@@ -12,12 +12,13 @@ Format = Literal["voc", "coco", "yolo", "labelme", "cvat"]
 FORMATS = get_args(Format)
 CLASS_FILE_STEMS = ("classes", "labels", "_classes", "names")
 _EXPORTS = ("voc", "coco", "yolo")  # People keep a tool's own files beside what they have converted them to.
-_FOR_EACH_IMAGE = {".xml": "voc", ".txt": "yolo", ".json": "labelme"}
+LABEL_SUFFIXES = {"voc": ".xml", "yolo": ".txt", "labelme": ".json"}  # Of the formats with a file for each image.
+_FOR_EACH_IMAGE = {suffix: format for format, suffix in LABEL_SUFFIXES.items()}
 _START_BYTES = 1 << 16
 _FILES_SAMPLED = 100  # Of a folder of one file for each image.
 
 _NUMBER = r"[-+]?\.?\d[-+.\deE]*"
-# For each suffix, the patterns that are tried in turn on the start of a file. Those in capitals cannot be read.
+# For each suffix, the patterns that are tried in turn on the start of a file. Only those in FORMATS can be read.
 _SIGNS = {
     ".xml": {"cvat": r"<annotations[\s>].*<(image|track|meta)[\s>]", "voc": r"<annotation[\s>]"},
     ".json": {
@@ -35,6 +36,8 @@ _SIGNS = {
         "VisDrone text": r"\A\s*(-?\d+,){7}\d+,?[ \t]*([\r\n]|\Z)",
         "MOT text": rf"\A\s*({_NUMBER},){{8,9}}{_NUMBER}[ \t]*([\r\n]|\Z)",
         "DOTA text": rf"(?m)^({_NUMBER} ){{8}}[A-Za-z]",
+        "text with class names and corners": r"\A\s*[A-Za-z][A-Za-z_ -]*( [\d.]+){2,3}( \d\d[\d.]*){2} *([\r\n]|\Z)",
+        "Keras YOLO text": r"(?i)\A[^\n]*\.(jpe?g|png) (\d+,){4}\d",
     },
     ".csv": {"CSV": r"(?i)\A[^\n]*(x_?min|bbox|\.(jpe?g|png)\W+\d)"},
 }
@@ -60,9 +63,7 @@ class LabelFiles:
                 else:
                     self._add_lone_file(file)
         for (_, suffix), files in groups.items():
-            # Reading a large set twice would be slow, so one file speaks for its folder.
-            formats = (format_of(folder, file) for file in files[:: len(files) // _FILES_SAMPLED + 1])
-            if format := next(filter(None, formats), None):
+            if format := self._format_of_all(files):
                 self.certain[format] += files
             else:
                 self.likely[_FOR_EACH_IMAGE[suffix]] += files
@@ -89,13 +90,25 @@ class LabelFiles:
         if declared:
             raise DetectorError(f"{root} holds no labels as {declared}, but as {examples}.")
         if len(found) > 1:
-            raise DetectorError(f"{root} holds labels as {examples}. Choose with data.format={found[0]}.")
+            choices = " or ".join(f"data.format={name}" for name in found)
+            raise DetectorError(f"{root} holds labels as {examples}. Choose with {choices}.")
         if not found:
+            others = [files[0] for files in sorted(self.folder.files.values(), key=len, reverse=True) if files]
             raise DetectorError(
                 f"{root} holds {len(self.folder.images)} images but no labels in a format that can be read: "
-                "Pascal VOC XML, COCO JSON, YOLO text, LabelMe's JSON or CVAT's XML. Export them as one of those."
+                "Pascal VOC XML, COCO JSON, YOLO text, LabelMe's JSON or CVAT's XML. Export them as one of those, "
+                "and unpack any archive." + f" It also holds {', '.join(others[:3])}." * bool(others)
             )
         return found[0]
+
+    def _format_of_all(self, files: list[str]) -> str | None:
+        """Reading a large set twice would be slow, so the first file that can be read speaks for its folder."""
+        foreign = None
+        for file in files[:: len(files) // _FILES_SAMPLED + 1]:
+            if (format := format_of(self.folder, file)) in FORMATS:
+                return format
+            foreign = foreign or format
+        return foreign
 
     def _is_list(self, file: str) -> bool:
         """An image that happens to be called test.jpg or labels.jpg does not make labels of a list."""
@@ -120,12 +133,7 @@ def format_of(folder: Folder, file: str) -> str | None:
     start, suffix = _start_of(folder, file), suffix_of(file)
     format = next((name for name, sign in _SIGNS[suffix].items() if re.search(sign, start, re.DOTALL)), None)
     # A long list of categories may come first. A file that holds nothing else is Label Studio's notes.json.
-    if (
-        not format
-        and suffix == ".json"
-        and len(start) > _START_BYTES // 4
-        and re.search(r'"categories"\s*:\s*\[', start)
-    ):
+    if not format and suffix == ".json" and re.search(r'"categories"\s*:\s*\[', start):
         return "coco" if (folder.root / file).stat().st_size > _START_BYTES else None
     return format
 

@@ -1,10 +1,10 @@
-"""Which image a label file, or a name in a list, stands for."""
+"""Which image a name stands for."""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable
-from functools import cache, cached_property, partial
+from collections.abc import Iterable
+from functools import cache, cached_property
 from urllib.parse import unquote
 
 from detector.data.discovery.folder import (
@@ -16,38 +16,35 @@ from detector.data.discovery.folder import (
     stem_of,
     suffix_of,
 )
-from detector.data.labels import LabelError, Problem
+from detector.data.labels import LabelError
+from detector.images import IMAGE_SUFFIXES
 
 # Words in a folder's name that say what kind of file it holds, and not which part of the data.
 _KIND_WORD = re.compile(
     "(jpeg|png)?images?|(img|pic|picture|photo|frame|jpe?g|png|label|annotation|annot|ann|xml|txt|json)s?"
     "|labeltxt|gt|obj|data|set|yolo|voc"
 )
+_LEGACY_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 _FEW = 8  # Up to this many images of one name are compared one by one.
 
 
 class ImageFinder:
-    def __init__(self, folder: Folder, images: Iterable[str], readable: Collection[str], lenient: bool) -> None:
-        """`readable` holds suffixes. If `lenient`, names may differ in case, outer spaces and percent-escapes."""
-        self.folder, self.readable = folder, readable
-        self.images = list(images)
-        self.leniencies = (False, True) if lenient else (False,)
+    """Exact names come first. Then, unless `legacy`, names may differ in case, outer spaces and percent-escapes."""
+
+    def __init__(self, folder: Folder, legacy: bool, images: Iterable[str] | None = None) -> None:
+        """It looks among `images`, which are by default all those in the folder."""
+        self.folder, self.legacy = folder, legacy
+        self.images = folder.every_image() if images is None else list(images)
+        self.readable = _LEGACY_SUFFIXES if legacy else IMAGE_SUFFIXES
+        self.leniencies = (False,) if legacy else (False, True)
         self._tables: dict[bool, dict[str, list[str]]] = {}
         self._by_place: dict[tuple[str, bool], dict[str, set[str]]] = {}
-
-    def among(self, images: Iterable[str]) -> "ImageFinder":
-        return ImageFinder(self.folder, images, self.readable, True in self.leniencies)
 
     def has_namesake(self, file: str) -> bool:
         """Whether any image has the name of this label file."""
         stem = stem_of(file)
-        for lenient in self.leniencies:
-            table = self._table(lenient)
-            if _key(stem, lenient) in table or (
-                suffix_of(stem) in ANY_IMAGE_SUFFIX and _key(stem_of(stem), lenient) in table
-            ):
-                return True
-        return False
+        stems = (stem, stem_of(stem)) if suffix_of(stem) in ANY_IMAGE_SUFFIX else (stem,)  # As in a.jpg.txt.
+        return any(name_key(stem, lenient) in self._table(lenient) for lenient in self.leniencies for stem in stems)
 
     def locate(self, name: str, near: str, split: str | None = None) -> str | None:
         """The image that a file in the folder `near` calls `name`, with its extension or without."""
@@ -55,14 +52,14 @@ class ImageFinder:
         for lenient in self.leniencies:
             found = []
             if stated:
-                tail = _key(f"/{stated.lstrip('./')}", lenient)
+                tail = name_key(f"/{stated.lstrip('./')}", lenient)
                 candidates = self.namesakes(base, place_of(stated), lenient)
-                found = [image for image in candidates if _key(f"/{folder_of(image)}", lenient).endswith(tail)]
+                found = [image for image in candidates if name_key(f"/{folder_of(image)}", lenient).endswith(tail)]
             if not found:
                 found = self.namesakes(base, (*place_of(f"{near}/{stated}"), split or ""), lenient)
                 found = [image for image in found if not self._is_elsewhere(folder_of(image), stated, near)]
             if len(found := self.nearest(found, f"{near}/{stated}".strip("/"), split)) > 1:
-                raise LabelError(_ambiguity(found))
+                raise LabelError(ambiguity(found))
             if found:
                 return found[0]
         return None
@@ -116,17 +113,17 @@ class ImageFinder:
             parent = place_of(stated)[-1:]
             is_absolute = stated.startswith("/") or ":" in stated
             return not is_absolute and any(p in self._known_places and p not in place_of(there) for p in parent)
-        return there != near and near in self.by_folder and _in_other_splits(near, there)
+        return there != near and near in self.by_folder and in_other_splits(near, there)
 
     def _table(self, lenient: bool) -> dict[str, list[str]]:
         if lenient not in self._tables:
             table = self._tables[lenient] = defaultdict(list)
             for image in self.images:
-                table[_key(stem_of(image), lenient)].append(image)
+                table[name_key(stem_of(image), lenient)].append(image)
         return self._tables[lenient]
 
     def _with_stem(self, stem: str, place: Iterable[str], lenient: bool) -> list[str]:
-        key = _key(stem, lenient)
+        key = name_key(stem, lenient)
         images = self._table(lenient).get(key, [])
         if len(images) <= _FEW:
             return images
@@ -143,77 +140,7 @@ class ImageFinder:
         return sorted(kept) if kept else images
 
 
-def pair(finder: ImageFinder, label_files: Iterable[str], problems: list[Problem]) -> dict[str, str | None]:
-    """Each label file's image, or None if it has none. A file that cannot be placed for certain is an error.
-
-    Files in matching folders, such as `labels/day` and `images/day`, are paired first, and exact names before lenient
-    ones. What is left may be paired across folders whose names do not contradict each other.
-    """
-    waiting = list(label_files)
-    label_of: dict[str, str] = {}
-    for across in (False, True):
-        may_pair = cache(_rule_across_folders(finder, label_of) if across and waiting else _in_one_place)
-        for lenient in finder.leniencies:
-            claims, unmatched = defaultdict(list), []
-            for file in waiting:
-                here = folder_of(file)
-                found = finder.namesakes(stem_of(file), place_of(here), lenient)
-                found = finder.nearest([image for image in found if may_pair(here, folder_of(image))], here)
-                if len(found) == 1:
-                    claims[found[0]].append(file)
-                elif found and not lenient:
-                    problems.append(Problem(finder.folder.path(file), _ambiguity(found)))
-                else:
-                    unmatched.append(file)
-            for image, files in claims.items():
-                if lenient and (len(files) > 1 or image in label_of):
-                    unmatched += files
-                    continue
-                first = label_of.setdefault(image, files[0])
-                problems += [
-                    Problem(finder.folder.path(file), f"two files label one image: it and {first} both label {image}")
-                    for file in files
-                    if file != first
-                ]
-            waiting = unmatched
-    return {file: image for image, file in label_of.items()} | dict.fromkeys(waiting)
-
-
-def _in_one_place(here: str, there: str) -> bool:
-    return place_of(here) == place_of(there)
-
-
-def _rule_across_folders(finder: ImageFinder, label_of: dict[str, str]) -> Callable[[str, str], bool]:
-    """Whether labels in one folder may belong to images in another, given the pairs that are already made."""
-    paired_stems = defaultdict(set)
-    for file in label_of.values():
-        paired_stems[folder_of(file)].add(stem_of(file))
-    labelled = {*map(folder_of, label_of)}
-
-    def may_pair(here: str, there: str) -> bool:
-        if _contradict(here, there):
-            return False
-        if here in paired_stems:
-            holds_copies = any(stem_of(image) in paired_stems[here] for image in finder.by_folder[there])
-            return there not in labelled and _names_a_kind(there) and not holds_copies
-        return there not in labelled or _names_a_kind(here)
-
-    return may_pair
-
-
-def _contradict(here: str, there: str) -> bool:
-    """Whether two folders are different parts of the data, as `labels/a` and `images/b` are."""
-    if _in_other_splits(here, there):
-        return True
-    own, theirs = {*place_of(here)}, {*place_of(there)}
-    if own <= theirs or theirs <= own:
-        return False
-    parts, other_parts = here.split("/"), there.split("/")
-    differences = sum(map(str.__ne__, parts, other_parts))
-    return differences > 1 and (len(parts) == len(other_parts) or (_names_a_kind(here) and _names_a_kind(there)))
-
-
-def _in_other_splits(here: str, there: str) -> bool:
+def in_other_splits(here: str, there: str) -> bool:
     return len({split_of(here), split_of(there)} - {None}) > 1
 
 
@@ -227,21 +154,18 @@ def place_of(folder: str) -> tuple[str, ...]:
     return tuple(filter(None, parts))
 
 
-def _names_a_kind(folder: str) -> bool:
+def names_a_kind(folder: str) -> bool:
     return any(map(_KIND_WORD.fullmatch, _words(folder)))
 
 
 def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+|\d+", _key(name, lenient=True))
+    return re.findall(r"[^\W\d_]+|\d+", name_key(name, lenient=True))
 
 
-def _key(name: str, lenient: bool) -> str:
-    # macOS spells accents differently in file names.
+def name_key(name: str, lenient: bool) -> str:
+    """Equal for names that count as the same. macOS spells accents differently in file names."""
     return unicodedata.normalize("NFC", unquote(name).strip().casefold() if lenient else name)
 
 
-lenient_name = partial(_key, lenient=True)
-
-
-def _ambiguity(images: list[str]) -> str:
+def ambiguity(images: list[str]) -> str:
     return f"two images fit its name: it could belong to {images[0]} or to {images[1]}; rename or remove one"

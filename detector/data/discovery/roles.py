@@ -2,23 +2,19 @@
 
 from collections.abc import Callable
 
-from detector.data.discovery.folder import split_in_name
+from detector.data.discovery.folder import folder_of, split_in_name, split_of
 from detector.data.discovery.splits import SplitFinder
 from detector.data.labels import Problem, Role, Split
 
 HoldOut = Callable[[Split], tuple[Split, Split]]  # Divides a split into a part to train on and a part to score.
 
 
-def assign_roles(
-    finder: SplitFinder, named: dict[Role, Split], hold_out: HoldOut, problems: list[Problem]
-) -> dict[Role, Split]:
+def assign_roles(finder: SplitFinder, named: dict[Role, Split], hold_out: HoldOut) -> dict[Role, Split]:
     """Train on train, choose on val and score test. `named` holds the splits that the user chose for any role."""
-    found, passed_over = dict(finder.splits), []
-    for name in ("val", "test"):
-        if name in found and not found[name].is_labelled():
-            cause = f"a split with no labelled objects is passed over: {name}, of {len(found[name].images)} images"
-            problems.append(Problem(str(finder.folder.root), cause, "warning"))
-            passed_over.append(found.pop(name))
+    found = dict(finder.splits)
+    passed_over = [found.pop(name, None) for name in ("val", "test") if _is_passed_over(finder, name)]
+    if "val" in found and "test" in found and found["val"].paths() == found["test"].paths():
+        del found["test"]  # Some exports name one folder as both.
 
     # The images of a split that was found go to the role that the user gave them, if any.
     train, final = named.get("train"), named.get("eval")
@@ -46,12 +42,27 @@ def assign_roles(
     return {"train": train, "val": val, "eval": final} if val else {"train": train, "eval": final}
 
 
+def _is_passed_over(finder: SplitFinder, name: str) -> bool:
+    """Whether there is a split or a folder of this name with no labelled objects, which is then reported."""
+    folder, split = finder.folder, finder.splits.get(name)
+    places = [place for place in folder.folders if split_of(place) == name]
+    if split is None and places:
+        inside = [image for file, image in finder.contents.images.items() if split_of(folder_of(file)) == name]
+        split = Split(name, inside)
+    if split is None or split.is_labelled():
+        return False
+    cause = f"a split with no labelled objects is passed over: {name}"
+    finder.contents.problems.append(Problem(folder.path(next(iter(places), "")), cause, "warning"))
+    finder.contents.reasons |= dict.fromkeys(map(folder.relative, split.paths()), "its split has no labelled objects")
+    return True
+
+
 def _remainder(split: Split | None, *others: Split | None) -> Split | None:
     rest = split.without(*others) if split else None
     return rest if rest and rest.is_labelled() else None
 
 
-def assign_roles_by_rule_1(finder: SplitFinder, named: dict[Role, Split], hold_out: HoldOut) -> dict[Role, Split]:
+def assign_legacy_roles(finder: SplitFinder, named: dict[Role, Split], hold_out: HoldOut) -> dict[Role, Split]:
     """One split both chooses and scores: test if there is one, else val. The other splits are trained on."""
     found, train, scored = finder.splits, named.get("train"), named.get("eval")
     if train and not scored:

@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,6 +9,7 @@ from detector.data.discovery.contents import Contents
 from detector.data.discovery.declarations import Declaration
 from detector.data.discovery.folder import SPLIT_WORDS, folder_of, split_of, stem_of, suffix_of
 from detector.data.discovery.matching import ImageFinder
+from detector.data.discovery.merging import merge
 from detector.data.labels import LabelError, LabelledImage, Problem, Severity, Split, read_text
 from detector.errors import DetectorError, suggest
 
@@ -20,19 +20,14 @@ _PRESENCE_FLAG = re.compile(r"\s+(-1|0|1)$")  # Ends each line of a per-class li
 class SplitFinder:
     """Looks, in order, at a declaration, files that label many images, lists of names, and the names of folders."""
 
-    def __init__(
-        self,
-        contents: Contents,
-        declaration: Declaration | None,
-        label_files: set[str],
-        join: Callable[[Sequence[Split]], Split],
-    ) -> None:
-        self.contents, self.folder, self.join = contents, contents.finder.folder, join
+    def __init__(self, contents: Contents, declaration: Declaration | None, label_files: set[str]) -> None:
+        self.contents, self.folder = contents, contents.folder
+        self.join = Split.join if contents.finder.legacy else merge
         self._texts = [file for file in self.folder.files[".txt"] if file not in label_files]
         alike = defaultdict(list)
         for _, split in contents.file_splits:
             alike[split.name].append(split)
-        self._by_file_name = {name: replace(join(splits), name=name) for name, splits in alike.items()}
+        self._by_file_name = {name: replace(self.join(splits), name=name) for name, splits in alike.items()}
         self.splits = self._declared(declaration) if declaration else {}
         if not self.splits:
             self.splits = self._discovered()
@@ -69,7 +64,7 @@ class SplitFinder:
 
     @cached_property
     def _labelled(self) -> ImageFinder:
-        return self.contents.finder.among(self._images)
+        return ImageFinder(self.folder, self.contents.finder.legacy, self._images)
 
     def _split(self, name: str, images: list[LabelledImage]) -> Split:
         return Split(name, list(dict.fromkeys(images)), self.everything.category_ids)
@@ -110,9 +105,8 @@ class SplitFinder:
 
     def _from_folders(self) -> dict[str, Split]:
         members = defaultdict(list)
-        root = self.folder.path("")
         for file, image in self._images.items():
-            if name := split_of(folder_of(file)) or split_of(folder_of(image.label_file.removeprefix(root))):
+            if name := split_of(folder_of(file)) or split_of(folder_of(self.folder.relative(image.label_file))):
                 members[name].append(image)
         # A folder called `train` among others that are no splits is more likely a class.
         if len(members) == 1 and sum(map(len, members.values())) < len(self._images) and "train" in members:

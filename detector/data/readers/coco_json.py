@@ -30,18 +30,21 @@ def id_text(id: object) -> str:
     return str(int(id) if isinstance(id, float) and id.is_integer() else id)
 
 
-def read_coco_json(path: Path, name: str, locate: Callable[[str], str], problems: list[Problem]) -> Split:
-    """`locate` turns a `file_name` into a path."""
+def read_coco_json(
+    path: Path, name: str, locate: Callable[[str], str], problems: list[Problem], rotate: bool = True
+) -> Split:
+    """`locate` turns a `file_name` into a path. With `rotate`, a box that states a rotation gives its bounds."""
     try:
-        return _read_split(path, name, locate, problems)
+        return _read_split(path, name, locate, problems, rotate)
     except LabelError as error:
         problems.append(Problem(str(path), str(error)))
         return Split(name, [])
 
 
-def _read_split(path: Path, name: str, locate: Callable[[str], str], problems: list[Problem]) -> Split:
+def _read_split(path: Path, name: str, locate: Callable[[str], str], problems: list[Problem], rotate: bool) -> Split:
     content, file = read_json(path), str(path)
-    categories = _by_id(content, "categories", "name")
+    is_bare = isinstance(content, dict) and not content.get("annotations") and "categories" not in content
+    categories = {} if is_bare else _by_id(content, "categories", "name")
     names = {id: clean_name(entry["name"]) for id, entry in categories.items()}
     images = {}
     for id, entry in _by_id(content, "images", "id").items():
@@ -63,7 +66,8 @@ def _read_split(path: Path, name: str, locate: Callable[[str], str], problems: l
             crowd = bool(int(entry.get("iscrowd") or 0))
             box = x, y, x + width, y + height
             attributes = entry.get("attributes")  # CVAT writes a turned box as the upright one and an angle.
-            if rotation := (isinstance(attributes, dict) and attributes.get("rotation")) or entry.get("rotation"):
+            rotation = (isinstance(attributes, dict) and attributes.get("rotation")) or entry.get("rotation")
+            if rotation and rotate:
                 box = rotated_bounds(box, float(rotation))
             image.objects.append((names[category], box, False, crowd, area))
             used.add(category)

@@ -15,7 +15,7 @@ MAX_XML_BYTES = 512 << 20
 def read_cvat_xml(
     file: str, locate: Callable[[str, str], str], problems: list[Problem]
 ) -> tuple[list[Split], list[str]]:
-    """A split for each subset, and the declared classes. `locate` turns a subset and an image's name into a path."""
+    """A split for each subset, and the declared classes. `locate` turns an image's name and subset into a path."""
     try:
         root = parse_xml(file, MAX_XML_BYTES)
     except LabelError as error:
@@ -25,7 +25,7 @@ def read_cvat_xml(
 
     def new_image(subset: str, name: str, size: tuple[object, object]) -> LabelledImage:
         base = name.rpartition("/")[2]
-        subsets[subset].append(LabelledImage(base.rpartition(".")[0] or base, locate(subset, name), file, size))
+        subsets[subset].append(LabelledImage(base.rpartition(".")[0] or base, locate(name, subset), file, size))
         return subsets[subset][-1]
 
     for element in root.iterchildren("image"):

@@ -11,19 +11,21 @@ from detector.data.labels import MAX_LABEL_BYTES, LabelError, LabelledImage, cle
 # lxml reads every declared encoding, which the standard library does not, and limits nesting by itself.
 _PARSER = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
 _IN_ORDER = itemgetter("xmin", "ymin", "xmax", "ymax")
+_ROTATION = "attribute[name='rotation']/value"
 FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
 
-def read_voc_xml(label_file: str, image_id: str, image_path: str) -> LabelledImage:
+def read_voc_xml(label_file: str, image_id: str, image_path: str, rotate: bool = True) -> LabelledImage:
+    """With `rotate`, a box that states a rotation gives its bounds."""
     image = LabelledImage(image_id, image_path, label_file)
     try:
-        _read_objects(parse_xml(label_file), image)
+        _read_objects(parse_xml(label_file), image, rotate)
     except LabelError as error:
         image.faults.append(str(error))
     return image
 
 
-def _read_objects(root: Element, image: LabelledImage) -> None:
+def _read_objects(root: Element, image: LabelledImage, rotate: bool) -> None:
     if root.tag != "annotation":
         raise LabelError(f"this is not a VOC annotation: its root is <{root.tag}>, not <annotation>")
     image.stated_size = _stated_size(root)
@@ -48,7 +50,7 @@ def _read_objects(root: Element, image: LabelledImage) -> None:
         # VOC's corners count from 1 and include the last pixel.
         box = xmin - 1, ymin - 1, xmax, ymax
         # CVAT writes a turned box as the upright one and an angle.
-        if "attributes" in fields and (rotation := fields["attributes"].findtext("attribute[name='rotation']/value")):
+        if rotate and "attributes" in fields and (rotation := fields["attributes"].findtext(_ROTATION)):
             try:
                 box = rotated_bounds(box, float(rotation))
             except ValueError:

@@ -12,29 +12,48 @@ from detector.data.labels import MAX_LABEL_BYTES, Box, LabelError, LabelledImage
 MAX_FRACTION = 2.0  # Past this a file is in pixels, not a little over the edge.
 
 
-def read_yolo_text(image: LabelledImage, names: Sequence[str] | None, keypoints: bool = False) -> None:
-    """Adds the objects in the image's label file. With no `names`, classes are called by their numbers.
+def read_yolo_set(
+    images: Sequence[LabelledImage], names: Sequence[str] | None, keypoints: bool, trust_polygons: bool
+) -> None:
+    """Adds the objects in each image's label file. With no `names`, classes are called by their numbers.
 
-    With `keypoints`, what follows a box is not a polygon, and is passed over.
+    With `keypoints`, what follows a box is not a polygon, and is passed over. A row that could be a polygon or a box
+    with extra columns is a fault, unless polygons are to be trusted or are the rule in this set.
     """
+    polygons = sum(_read_file(image, names, keypoints, trust_polygons) for image in images)
+    if polygons > sum(len(image.faults) for image in images):
+        for image in images:
+            if image.faults:
+                _read_file(image, names, keypoints, trust_polygons=True)
+
+
+def _read_file(image: LabelledImage, names: Sequence[str] | None, keypoints: bool, trust_polygons: bool) -> int:
+    """Returns how many of its rows can only be polygons: they are too long for a box with a score and a track id."""
+    image.objects, image.faults, polygons = [], [], 0
     try:
         lines = read_text(image.label_file, MAX_LABEL_BYTES).splitlines()
     except LabelError as error:
         image.faults.append(str(error))
-        return
+        return 0
     for number, line in enumerate(lines, start=1):
         if fields := line.split():
             try:
-                box = _box(fields[1:5] if keypoints else fields[1:])
-                image.objects.append((_class_name(fields[0], names), box, False, False, math.nan))
+                name = _class_name(fields[0], names)
+                box = _box(fields[1:5] if keypoints else fields[1:], trust_polygons)
+                image.objects.append((name, box, False, False, math.nan))
+                polygons += len(fields) > 7
             except LabelError as error:
                 image.faults.append(f"line {number} {error}: {line[:80]!r}")
+    return polygons
 
 
 def read_data_yaml(path: Path) -> dict[str, Any]:
     """Every value stays text, so that classes called `no` or `007` keep their names."""
     try:
         content = yaml.load(read_text(path, MAX_LABEL_BYTES), yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        marks = dict.fromkeys(f"line {mark.line + 1}" for mark in (error.context_mark, error.problem_mark) if mark)
+        raise LabelError(f"the YAML is broken ({' to '.join(marks)}: {error.problem})") from None
     except (yaml.YAMLError, RecursionError) as error:
         raise LabelError(f"the YAML is broken ({' '.join(str(error).split())})") from None
     return content if isinstance(content, dict) else {}
@@ -72,14 +91,14 @@ def _class_name(field: str, names: Sequence[str] | None) -> str:
     return str(int(id)) if names is None else names[int(id)]
 
 
-def _box(fields: list[str]) -> Box:
+def _box(fields: list[str], trust_polygons: bool) -> Box:
     try:
         values = [*map(float, fields)]
     except ValueError:
         raise LabelError("has a value that is not a number") from None
     if not all(map(math.isfinite, values)):
         raise LabelError("has a value that is not finite")
-    if len(values) > 4 and _is_box_with_extras(values):
+    if len(values) > 4 and not trust_polygons and _is_box_with_extras(values):
         raise LabelError(
             "looks like a box followed by a score, a track id or keypoints, not like a polygon; "
             "remove those columns, or declare kpt_shape in data.yaml"
