@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from detector.models.detector import Head
     from detector.models.ssd.head import SSDOutput
     from detector.models.ssd.loss import MultiBoxLoss
+    from detector.models.ssd.matching import match_priors
     from detector.models.ssd.priors import PriorBox, decode, encode
     from detector.models.yolov2.head import YoloOutput
     from detector.models.yolov2.loss import YoloLoss
@@ -34,6 +35,7 @@ _MODULES = {
     "models.detector": "Head",
     "models.ssd.head": "SSDOutput",
     "models.ssd.loss": "MultiBoxLoss",
+    "models.ssd.matching": "match_priors",
     "models.ssd.priors": "PriorBox encode decode",
     "models.yolov2.head": "YoloOutput",
     "models.yolov2.loss": "YoloLoss",
@@ -42,7 +44,8 @@ _MODULES = {
 }
 __all__ = [
     "Backbone", "DetectorError", "Head", "Loss", "MultiBoxLoss", "Prediction", "Predictor", "PriorBox", "Result",
-    "SSDOutput", "Targets", "YoloLoss", "YoloOutput", "build_target", "decode", "encode", "evaluate", "load", "train",
+    "SSDOutput", "Targets", "YoloLoss", "YoloOutput", "build_target", "decode", "encode", "evaluate", "load",
+    "match_priors", "train",
 ]  # fmt: skip
 
 

@@ -7,8 +7,8 @@ from functools import partial
 import pytest
 import torch
 
-from detector.training.learner import Learner
 from detector.training.stopping import StopRequests
+from detector.training.trainer import Trainer
 from tests.helpers import exit_code, start, write
 
 
@@ -38,15 +38,15 @@ def hang_up_at_step_3(connect):
     for descriptor in (1, 2):
         os.dup2(writer, descriptor)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
-    learn = Learner.learn
+    learn = Trainer.learn
 
-    def patched(learner, *arguments):
-        if learner.step == 2:
+    def patched(trainer, *arguments):
+        if trainer.step == 2:
             os.close(reader)
             signal.raise_signal(signal.SIGHUP)
-        return learn(learner, *arguments)
+        return learn(trainer, *arguments)
 
-    Learner.learn = patched
+    Trainer.learn = patched
 
 
 @pytest.mark.parametrize("connect", [pty.openpty, os.pipe], ids=["terminal", "pipe"])
