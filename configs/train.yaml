@@ -31,7 +31,7 @@ trainer:
   profile: false # Write trace.json, and say where the time goes.
 
 # What a recipe does not state. In a recipe's file, ${if:CLASS, a, b} is a if the data or the head is of that class, and
-# else b. With no b the key is left out.
+# else b. With no b the key is left alone.
 recipe:
   _target_: detector.training.recipe.Recipe
   batch_size: ??? # The batch size that lr and steps are stated for.

@@ -28,9 +28,8 @@ def commands(word):
 @pytest.fixture
 def mine(monkeypatch):
     """The page's files. Each block follows its path."""
-    for path, block in re.findall(
-        r"(?ms)^`(\S+)`:\n\n```\w+\n(.*?)^```", (REPOSITORY / "docs/extending.md").read_text()
-    ):
+    page = (REPOSITORY / "docs/extending.md").read_text()
+    for path, block in re.findall(r"(?ms)^`(\S+)`:\n\n```\w+\n(.*?)^```", page):
         write(Path(path), block)
         monkeypatch.delitem(sys.modules, Path(path).stem, raising=False)
     monkeypatch.setattr(sys, "path", [*sys.path])
@@ -74,7 +73,7 @@ def test_detector(mine, demo_data):
     cli(*training, f"data.root={demo_data}", "trainer.steps=150")
     assert metrics_of("runs/centers")["voc07_map"] > 0.5
     cli(*export, "output_dir=shipped")
-    assert [output.name for output in onnxruntime.InferenceSession("shipped/model.onnx").get_outputs()][0] == "boxes"
+    assert onnxruntime.InferenceSession("shipped/model.onnx").get_outputs()[0].name == "boxes"
     cli("check", *training[1:-1], f"data.root={demo_data}")
     tuned = cli(*training[:-1], f"data.root={demo_data}", "checkpoint=runs/centers/last.pt", "trainer.steps=1")
     assert "Kept the outputs of" in tuned
@@ -118,13 +117,9 @@ def test_python_page(quick, monkeypatch):
 
 def test_every_link_between_pages_leads_somewhere():
     for page in [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")]:
-        for target, _, anchor in (
-            link.partition("#") for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text())
-        ):
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             path = page.parent / target if target else page
             assert path.exists(), (page.name, target)
             if anchor:
                 headings = re.findall(r"(?m)^#+ (.*)", path.read_text())
-                assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], (
-                    page.name
-                )
+                assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]

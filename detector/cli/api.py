@@ -1,6 +1,7 @@
 """`detector.train` and `detector.evaluate`: the commands, as functions."""
 
 import importlib
+import re
 from os import PathLike
 
 from detector.cli.failures import explain
@@ -8,6 +9,8 @@ from detector.cli.output import log_to_console
 from detector.cli.results import Result
 from detector.cli.settings.command import Command
 from detector.errors import DetectorError
+
+_SECOND_SETTING = re.compile(r"\s(trainer|model|data|recipe|backbone|output_dir|checkpoint|seed)(\.[\w.]+)?=")
 
 
 def train(*overrides: str | PathLike[str]) -> Result:
@@ -27,6 +30,9 @@ def evaluate(*overrides: str | PathLike[str]) -> Result:
 
 
 def _call(verb: str, overrides: tuple[str | PathLike[str], ...]) -> Result:
+    for override in overrides:
+        if not isinstance(override, str | PathLike) or _SECOND_SETTING.search(str(override)):
+            raise DetectorError(f"Pass each key=value as its own string, and not {override!r}.")
     command = Command.parse(verb, overrides)
     if command.is_sweep or command.show:
         raise DetectorError("Sweeps, --help and --cfg are for the command line. In Python, make one call for each run.")

@@ -44,7 +44,7 @@ def _score_files(command: Command) -> Result:
 def _score_checkpoint(command: Command) -> Result:
     # Here, so that scoring files does not wait for torch.
     from detector.cli import stored
-    from detector.evaluation.leaks import count_trained_on
+    from detector.evaluation.leaks import count_seen_by
     from detector.evaluation.runner import EvaluationKeys, detect_split
     from detector.models.checkpoint import restore_model
     from detector.runtime.devices import choose_device
@@ -61,7 +61,7 @@ def _score_checkpoint(command: Command) -> Result:
         detections = detect_split(model, index, batch_size, trainer["workers"], trainer["precision"])
         metrics = {}
         if current_process().is_main:
-            metrics = _finish(settings, output, index, detections, **count_trained_on(index, checkpoint))
+            metrics = _finish(settings, output, index, detections, **count_seen_by(checkpoint, index))
         metrics = gather(metrics)[0]
     # With how the model was trained, which is what differs between the checkpoints that people compare.
     trained = {key: value for key, value in checkpoint["settings"].items() if key in ("seed", "recipe", "augment")}

@@ -2,9 +2,9 @@
 
 import logging
 from dataclasses import dataclass
-from pathlib import Path
 
 from detector.data.index import DatasetIndex
+from detector.evaluation.leaks import count_trained_on
 from detector.evaluation.metrics import Metrics
 from detector.evaluation.outputs import EvaluationSettings, write_evaluation
 from detector.evaluation.report.errors import ErrorAnalysis
@@ -13,6 +13,7 @@ from detector.evaluation.runner import detect_split
 from detector.models.detector import Detector
 from detector.runtime.ranks import broadcast_from_main, current_process
 from detector.structures import Detections
+from detector.training.run_folder import RunFolder
 from detector.training.settings import TrainerSettings
 
 log = logging.getLogger(__name__)
@@ -53,15 +54,15 @@ class Scoring:
         return found, self.evaluation.score(split, found, final and split is self.test)
 
     def test_and_report(
-        self, model: Detector, watched: tuple[Detections, Metrics], step: int, curves: Curves, folder: Path
+        self, model: Detector, watched: tuple[Detections, Metrics], step: int, curves: Curves, folder: RunFolder
     ) -> Metrics:
         """Given the final model's scores on the watched split, writes those on the test split, all but metrics.json."""
         found, metrics = watched if self.watched is self.test else self.score(model, self.test, final=True)
         if not current_process().is_main:
             return {}
-        metrics = metrics | {"step": step}
+        metrics = metrics | {"step": step} | count_trained_on(self.test, folder.trained_on)
         if self.val is not None and self.val is not self.test:
             threshold = ErrorAnalysis(self.val, watched[0]).best.threshold
             metrics |= {"threshold": threshold, "threshold_chosen_on": self.val.name}
-        write_evaluation(folder, self.test, found, metrics, self.evaluation, curves)
+        write_evaluation(folder.path, self.test, found, metrics, self.evaluation, curves)
         return metrics

@@ -185,7 +185,7 @@ class Trainer:
         self._save(folder)
         if final:
             curves = {"Loss": history.losses, f"Score on {split.name}": history.scores}
-            metrics = scoring.test_and_report(model, (found, metrics), step, curves, folder.path)
+            metrics = scoring.test_and_report(model, (found, metrics), step, curves, folder)
             if folder.is_main:
                 folder.writer.wait()
                 write_metrics(folder.path, metrics)

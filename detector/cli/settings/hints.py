@@ -59,9 +59,10 @@ def refuse_malformed(command: Command) -> None:
                 raise DetectorError(_for_unknown_option(command, key, value))
         elif key == "model" and command.verb == "convert":
             raise DetectorError("Name the file with weights=FILE. It says which model it is.")
-        elif key == "model" and command.config_dir and (path := command.config_dir / f"model/{value}.yaml").exists():
-            if not re.match(r"\s*# *@package +_global_", path.read_text("utf-8-sig", "replace")):
-                raise DetectorError(f"{path} must begin with the line `# @package _global_`.")
+        elif key == "model" and command.config_dir:
+            path = command.config_dir / f"model/{value}.yaml"
+            if path.exists() and not re.match(r"\s*# *@package +_global_", path.read_text("utf-8", "replace")):
+                raise DetectorError(f"{path} must begin with the line `# @package _global_`, in UTF-8 with no BOM.")
 
 
 def for_unreadable(text: str, keys: list[str]) -> str:

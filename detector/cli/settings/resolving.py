@@ -105,7 +105,7 @@ def _compose(command: Command) -> Settings:
     for key, value in flatten(settings).items():
         if isinstance(value, str) and value.startswith("${if:"):
             OmegaConf.update(config, key, OmegaConf.select(config, key), merge=False)
-    settings = _without_absent(OmegaConf.to_container(config))
+    settings = _without_absent(OmegaConf.to_container(config), _own_model_files(command))
     del settings["hydra"]
     return {"choices": {group: option for group, option in choices.items() if group in command.groups}} | settings
 
@@ -119,8 +119,23 @@ def _if_class(name: str, then: Any, otherwise: Any = _ABSENT, *, _root_: DictCon
 OmegaConf.register_new_resolver("if", _if_class, replace=True)
 
 
-def _without_absent(node: Any) -> Any:
-    return {k: _without_absent(v) for k, v in node.items() if v != _ABSENT} if isinstance(node, dict) else node
+def _without_absent(node: Any, earlier: Any) -> Any:
+    """A key that a recipe sets for some other class keeps its earlier value, if it had one."""
+    if not isinstance(node, dict):
+        return earlier if node == _ABSENT else node
+    earlier = earlier if isinstance(earlier, dict) else {}
+    values = {key: _without_absent(value, earlier.get(key, _ABSENT)) for key, value in node.items()}
+    return {key: value for key, value in values.items() if value != _ABSENT}
+
+
+def _own_model_files(command: Command) -> Any:
+    """What a user's model files say before any recipe is laid over them."""
+    if not command.config_dir:
+        return {}
+    loader = command.config_loader()
+    files = loader.compute_defaults_list(command.config_name, [*command.overrides], RunMode.RUN).defaults
+    loaded = (loader.repository.load_config(path) for file in files if (path := file.config_path or "")[:6] == "model/")
+    return OmegaConf.to_container(OmegaConf.merge({}, *(file.config for file in loaded if file)))
 
 
 def _overlaid(default: Any, stored: Any) -> Any:
