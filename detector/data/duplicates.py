@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from detector.images import UPRIGHT, ImageError, read_header, read_reduced
+from detector.runtime.console import progress
 from detector.runtime.parallel import map_ahead, map_files
 
 BLOCK_BYTES = 4096
@@ -46,7 +47,12 @@ def roboflow_source(name: str) -> str | None:
 
 def thumbnails(paths: Sequence[str]) -> np.ndarray:
     """(N, THUMBNAIL_SIDE ** 2) grey levels, which are NaN for an image that cannot be read."""
-    return np.array([*map_ahead(_thumbnail, paths)], np.float64).reshape(len(paths), THUMBNAIL_SIDE**2)
+    levels = np.empty((len(paths), THUMBNAIL_SIDE**2))
+    with progress("Looking for near-identical images", len(paths)) as advance:
+        for row, thumbnail in enumerate(map_ahead(_thumbnail, paths)):
+            levels[row] = thumbnail
+            advance(1)
+    return levels
 
 
 def _thumbnail(path: str) -> np.ndarray:

@@ -2,12 +2,14 @@
 
 import hashlib
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import pairwise
 
 import numpy as np
 
+from detector.data.discovery.folder import stem_of
 from detector.data.duplicates import content_digests, look_alike, roboflow_source, thumbnails
 from detector.data.labels import HOLD_OUT, LabelledImage, Problem, Split
 
@@ -16,6 +18,7 @@ log = logging.getLogger(__name__)
 Groups = list[list[int]]  # Of positions in a list of images.
 MAX_ALL_PAIRS = 5000  # In a larger set, an image is compared only with the next by name.
 ROWS_AT_ONCE = 500
+_NUMBER = re.compile("[0-9]+")
 
 
 def hold_out(pool: Split, share: float, seed: int, grouped: bool, problems: list[Problem]) -> tuple[Split, Split]:
@@ -39,15 +42,19 @@ def hold_out(pool: Split, share: float, seed: int, grouped: bool, problems: list
     return Split(f"{pool.name} less the hold-out", rest, pool.category_ids), Split(HOLD_OUT, held, pool.category_ids)
 
 
-def _choose_groups(images: list[LabelledImage], ranks: list[bytes], count: int, problems: list[Problem]) -> set[int]:
-    """The positions of about `count` images, in whole groups wherever that leaves enough on both sides."""
+def _find_groups(images: list[LabelledImage]) -> tuple[Groups, Groups]:
+    """The groups of copies, and the larger groups that also join near-identical images."""
     identical = _sharing(content_digests([image.path for image in images]).tolist())
-    names = [image.path.rpartition("/")[2].rpartition(".")[0] for image in images]
+    names = [stem_of(image.path) for image in images]
     sources = {*map(roboflow_source, names)}
     renamed = _sharing(roboflow_source(name) or (name if name in sources else n) for n, name in enumerate(names))
     copies = _connect(len(images), identical + renamed)
-    groups = _connect(len(images), copies + _near_identical(images, [group[0] for group in identical]))
+    return copies, _connect(len(images), copies + _near_identical(images, [group[0] for group in identical]))
 
+
+def _choose_groups(images: list[LabelledImage], ranks: list[bytes], count: int, problems: list[Problem]) -> set[int]:
+    """The positions of about `count` images, in whole groups wherever that leaves enough on both sides."""
+    copies, groups = _find_groups(images)
     groups.sort(key=lambda group: min(ranks[n] for n in group))
     # A hold-out of nothing but backgrounds would give no score, so the first group with objects leads.
     labelled = [group for group in groups if any(images[n].objects for n in group)]
@@ -80,7 +87,9 @@ def _choose_groups(images: list[LabelledImage], ranks: list[bytes], count: int, 
 def _near_identical(images: list[LabelledImage], distinct: list[int]) -> Groups:
     """Links between those of the `distinct` images that look the same."""
     if len(distinct) > MAX_ALL_PAIRS:
-        pairs = [[a, b] for a, b in pairwise(distinct) if _labelled_alike(images[a], images[b])]
+        # Numbers are padded so that frame 10 follows frame 9.
+        in_order = sorted(distinct, key=lambda n: _NUMBER.sub(lambda digits: digits[0].zfill(12), images[n].path))
+        pairs = [[a, b] for a, b in pairwise(in_order) if _labelled_alike(images[a], images[b])]
         needed = sorted({n for pair in pairs for n in pair})
         looks = dict(zip(needed, thumbnails([images[n].path for n in needed])[:, None], strict=True))
         return [[a, b] for a, b in pairs if look_alike(looks[a], looks[b])[0, 0]]
