@@ -129,7 +129,10 @@ def misspelt_classes(images: Sequence[LabelledImage]) -> list[Problem]:
     for names in by_remainder.values():
         common = max(names, key=counts.__getitem__)
         limit = min(counts[common] / 2, max(2, RARE_SHARE * counts[common]))
-        suspects |= {name: common for name in names if counts[name] <= limit}
+        for name in names:
+            differs_by_spaces = name != common and name.split() == common.split()  # Such as a no-break space.
+            if counts[name] <= limit or differs_by_spaces:
+                suspects[name] = common
     files = {entry[0]: image.label_file for image in images for entry in image.objects} if suspects else {}
     return [
         Problem(

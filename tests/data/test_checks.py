@@ -116,6 +116,11 @@ def test_a_rare_class_with_almost_a_common_name_is_named(common, rare, is_named,
     assert (f"train/a.xml: a rare class may be misspelt: '{rare}'" in found.warnings) == is_named
 
 
+def test_classes_that_differ_by_a_no_break_space_are_named_however_common(check):
+    found = check(VOC | {"train/t1.xml": voc_xml([("red car", BOX), ("red\xa0car", (0, 0, 9, 9))])})
+    assert "may be misspelt: 'red\xa0car'" in found.warnings
+
+
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
 def test_a_cut_image_is_found_when_the_data_is_loaded(format, tmp_path):
     make(tmp_path / "set", VOC | {"train/t2.jpg": encoded(scene("t2"), format)[:-200]})

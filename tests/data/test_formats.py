@@ -31,6 +31,17 @@ def test_labelme_shapes_give_their_bounds(shape, box, check):
     assert "a.json: shape 2 has no area, so it is left out" in found.warnings
 
 
+@pytest.mark.parametrize("points", [[[1, None], [9, 9]], [[1, "n/a"], [9, 9]], [[1, 1]], None])
+def test_a_labelme_shape_with_bad_points_is_named(points, check):
+    found = check({"a.jpg": IMAGE, "a.json": labelme("a.jpg", ("rectangle", points))}, **ALL)
+    assert "a.json: shape 1 needs a label, and two or more points" in found.errors
+
+
+def test_labelme_is_recognised_with_its_embedded_image_first(check):
+    content = json.loads(labelme("a.jpg", ("rectangle", [[16, 12], [48, 36]]))) | {"imageData": "A" * 100_000}
+    assert check({"a.jpg": IMAGE, "a.json": json.dumps(content, sort_keys=True)}, **ALL).objects("a.jpg") == DOG
+
+
 def test_a_renamed_labelme_file_finds_its_image_by_the_path_that_it_states(check):
     label = labelme("..\\photos\\a.jpg", ("rectangle", [[16, 12], [48, 36]]))
     assert check({"photos/a.jpg": IMAGE, "notes/first.json": label}, **ALL).objects("photos/a.jpg") == DOG

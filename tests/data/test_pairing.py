@@ -130,6 +130,7 @@ def test_a_training_split_that_has_lost_its_labels_is_refused(check):
         "images/train/.ipynb_checkpoints/t1-checkpoint.jpg",
         "images/train/drawn/t1.jpg",
         "images/train_vis/t1.jpg",
+        "images/train/t1.gif",
         "runs/detect/train/train_batch0.jpg",
     ],
 )

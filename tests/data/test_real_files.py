@@ -155,6 +155,7 @@ def test_keypoints_are_not_taken_for_a_polygon(tmp_path):
         (lambda c: c["annotations"][0].pop("bbox"), "has no 'bbox'"),
         (lambda c: c["images"][1].update(id=0), "two of the 'images'"),
         (lambda c: c["images"][1].update(file_name="gone.jpg"), "gone.jpg: the image is missing"),
+        (lambda c: c["categories"][1].update(name=" "), "whose name is empty"),
         (lambda c: c.pop("categories"), "no list of 'categories'"),
     ],
 )

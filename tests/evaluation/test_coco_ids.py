@@ -7,6 +7,7 @@ from detector.errors import DetectorError
 from detector.evaluation.coco import read_coco_results, write_coco_results
 from detector.evaluation.metrics import score
 from tests.data.exports import custom, voc_xml
+from tests.data.folders import IMAGE, make
 from tests.helpers import detections_of, write, write_picture
 
 NAMES = ["dog", "cat", "bird"]
@@ -49,6 +50,21 @@ def scored(index, image_ids, category_ids, box=XYWH):
 )
 def test_perfect_results_on_a_yolo_set_score_one(stems, ids, first, tmp_path):
     assert scored(data_set(tmp_path, stems), ids, range(first, first + 3)) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"eval": "night"}, {"eval": ["val", "night"]}, {"eval": "all"}, {"train": "all"}, {"classes": NAMES[::-1]}],
+    ids=str,
+)
+def test_yolo_ids_survive_named_splits_joins_and_the_hold_out(settings, tmp_path):
+    files = {"data.yaml": f"names: {NAMES}\ntrain: images/train\nval: images/val"}
+    for number in range(9):
+        stem = f"{['train', 'val', 'night'][number // 3]}/{number}"
+        files |= {f"images/{stem}.jpg": IMAGE, f"labels/{stem}.txt": f"{number % 3} 0.5 0.5 0.5 0.5"}
+    (index,) = custom(make(tmp_path / "set", files), **settings).load("eval")
+    assert dict(zip(index.classes, index.category_ids, strict=True)) == {"dog": 1, "cat": 2, "bird": 3}
+    assert scored(index, index.ids.tolist(), [int(stem) % 3 + 1 for stem in index.ids]) == pytest.approx(1)
 
 
 def test_classes_with_no_names_keep_their_numbers(tmp_path):

@@ -116,31 +116,38 @@ class Contents:
         self._add_backgrounds(pairs)
 
     def _add_backgrounds(self, pairs: dict[str, str]) -> None:
-        """In a YOLO set an image with no label file has no objects, unless it seems to have lost its labels."""
-        real, legacy, path = {*self.finder.images}, self.finder.legacy, self.folder.path
+        """In a YOLO set an image with no label file has no objects, unless its labels seem to be lost or elsewhere."""
+        bare = [f for f in self.finder.images if f not in self.images and folder_of(f) not in self.folder.outputs]
+        if not bare:
+            return
+        real = {*self.finder.images}
         labelled = Counter(folder_of(found) for found in pairs.values() if found in real)
         lost = {name_key(stem_of(file), True): file for file, found in pairs.items() if found not in real}
-        bare = [file for file in self.finder.images if file not in self.images]
-        unlabelled, count = Counter(map(folder_of, bare)), 0
-        for file in bare:
-            if (place := folder_of(file)) in self.folder.outputs:
-                continue
-            if legacy:
-                if place not in labelled and not split_of(place) and "images" not in place.lower():
-                    continue
-            elif place not in labelled and not _BACKGROUNDS.search(place):
-                self.reasons[file] = "no image in its folder has a label file (an empty one would mark a background)"
-                continue
-            elif label := lost.get(name_key(stem_of(file), True)):
-                self.reasons[file] = f"it has no label file, but one with no image has its name ({label})"
-                continue
-            self.images[file] = LabelledImage(stem_of(file), path(file), path(file), in_fractions=True)
-            count += 1
-            if lost or unlabelled[place] > labelled[place]:  # Then it is less sure that the user meant it so.
+        twins = {found.rpartition(".")[0]: found for found in pairs.values() if found in real}
+
+        def objection(file: str) -> str | None:
+            place, no_labels = folder_of(file), "no image in its folder has a label file"
+            if self.finder.legacy:
+                return None if place in labelled or split_of(place) or "images" in place.lower() else no_labels
+            if place not in labelled and not _BACKGROUNDS.search(place):
+                return f"{no_labels} (an empty one would mark a background)"
+            if label := lost.get(name_key(stem_of(file), True)):
+                return f"it has no label file, but one with no image has its name ({label})"
+            if twin := twins.get(file.rpartition(".")[0]):
+                return f"the label file of its name goes with another image ({twin})"
+            return None
+
+        self.reasons |= {file: reason for file in bare if (reason := objection(file))}
+        backgrounds = [file for file in bare if file not in self.reasons]
+        counts = Counter(map(folder_of, backgrounds))
+        for file in backgrounds:
+            path = self.folder.path(file)
+            self.images[file] = LabelledImage(stem_of(file), path, path, in_fractions=True)
+            if lost or counts[folder_of(file)] > labelled[folder_of(file)]:  # Then it is less likely to be meant.
                 cause = "the image has no label file, so it is taken to have no objects"
-                self.problems.append(Problem(path(file), cause, "warning"))
-        if count:
-            log.info("Images with no label file, which count as backgrounds: %d", count)
+                self.problems.append(Problem(path, cause, "warning"))
+        if backgrounds:
+            log.info("Images with no label file, which count as backgrounds: %d", len(backgrounds))
 
     def _leave_out_unreadable(self) -> None:
         """Removes the images whose type is not read, which the accounting then names."""

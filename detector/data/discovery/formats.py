@@ -22,7 +22,7 @@ _NUMBER = r"[-+]?\.?\d[-+.\deE]*"
 _SIGNS = {
     ".xml": {"cvat": r"<annotations[\s>].*<(image|track|meta)[\s>]", "voc": r"<annotation[\s>]"},
     ".json": {
-        "labelme": r'\A\s*\{.*?"shapes"\s*:\s*\[',
+        "labelme": r'\A\s*\{.*?"(shapes"\s*:\s*\[|imageData"\s*:)',
         "CreateML JSON": r'\A\s*\[.*?"coordinates"\s*:\s*\{',
         "Label Studio's JSON": r'\A\s*\[.*?"(rectanglelabels|polygonlabels)"',
         "coco": r'\A\s*\{.*?"(images|annotations)"\s*:\s*\[\s*[{\]]',

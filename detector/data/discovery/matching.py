@@ -24,7 +24,7 @@ _KIND_WORD = re.compile(
     "(jpeg|png)?images?|(img|pic|picture|photo|frame|jpe?g|png|label|annotation|annot|ann|xml|txt|json)s?"
     "|labeltxt|gt|obj|data|set|yolo|voc"
 )
-_LEGACY_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
+_COMMON_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
 _FEW = 8  # Up to this many images of one name are compared one by one.
 
 
@@ -35,7 +35,7 @@ class ImageFinder:
         """It looks among `images`, which are by default all those in the folder."""
         self.folder, self.legacy = folder, legacy
         self.images = folder.every_image() if images is None else list(images)
-        self.readable = _LEGACY_SUFFIXES if legacy else IMAGE_SUFFIXES
+        self.readable = _COMMON_SUFFIXES if legacy else IMAGE_SUFFIXES
         self.leniencies = (False,) if legacy else (False, True)
         self._tables: dict[bool, dict[str, list[str]]] = {}
         self._by_place: dict[tuple[str, bool], dict[str, set[str]]] = {}
@@ -86,9 +86,10 @@ class ImageFinder:
                 there == folder,
                 place_of(there) == place_of(folder),
                 there not in self.folder.outputs,
-                (own & theirs).total(),
+                (own & theirs).total(),  # Then the most folder names in common, and the fewest besides.
                 -len({*place_of(there)} - {*place_of(folder)}),
                 -(own - theirs).total(),
+                suffix_of(image) in _COMMON_SUFFIXES,  # Beside a.jpg, a.gif is a mask or a preview.
             )
 
         ranks = [*map(rank, images)]

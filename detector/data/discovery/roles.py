@@ -21,15 +21,18 @@ def assign_roles(finder: SplitFinder, named: dict[Role, Split], hold_out: HoldOu
     test = _remainder(found.get("test"), train, named.get("val"))
     val = named.get("val") or _remainder(found.get("val"), train)
     if not train:
-        pools = [found[name] for name in ("train", "trainval") if name in found]
-        train = Split.join(pools) if pools else finder.everything.without(*passed_over)
-        if pools and val and "val" not in named and val.paths() == train.paths():
-            val = None  # Some exports name their one folder as both.
-        if pools and test and test.paths() == train.paths():
-            test = None
-        if not pools and val and test and not train.without(val, test).images and "val" not in named:
-            train, val = val, None
-        train = train.without(val, final or test, test)
+        if pools := [found[name] for name in ("train", "trainval") if name in found]:
+            train = Split.join(pools)
+            # Some exports name their one folder as every split.
+            val = None if val and "val" not in named and val.paths() == train.paths() else val
+            test = None if test and test.paths() == train.paths() else test
+        else:
+            train = finder.everything.without(*passed_over)
+            if val and test and "val" not in named and not train.without(val, test).images:
+                train, val = val, None  # There is nothing else to train on.
+        train = train.without(val, final, test)
+        if "train" in found and train.paths() == found["train"].paths():
+            train = found["train"]  # A trainval list added nothing.
 
     final = final or test or val
     if not final:

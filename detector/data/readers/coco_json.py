@@ -61,6 +61,8 @@ def _read_split(path: Path, name: str, locate: Callable[[str], str], problems: l
                 raise LabelError(f"is for image id {entry['image_id']!r}, which is not among the images")
             if category not in names:
                 raise LabelError(f"has the unknown class id {entry['category_id']!r}")
+            if not names[category]:
+                raise LabelError(f"has the class id {entry['category_id']!r}, whose name is empty")
             x, y, width, height = map(float, entry["bbox"])
             area = math.nan if entry.get("area") is None else float(entry["area"])
             crowd = bool(int(entry.get("iscrowd") or 0))

@@ -33,7 +33,8 @@ def read_labelme_json(image: LabelledImage, problems: list[Problem]) -> str:
             else:
                 # The polygons of one group are the visible pieces of one object.
                 is_piece = kind == "polygon" and shape.get("group_id") is not None
-                outlines[name, f"group {shape['group_id']}" if is_piece else number] += _outline(kind, shape["points"])
+                points = _outline(kind, shape["points"])
+                outlines[name, f"group {shape['group_id']}" if is_piece else number] += points
         except (KeyError, TypeError, ValueError):
             image.faults.append(f"shape {number} needs a label, and two or more points of two numbers")
     for (name, _), points in outlines.items():

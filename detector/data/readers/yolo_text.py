@@ -62,7 +62,7 @@ def read_data_yaml(path: Path) -> dict[str, Any]:
 def read_darknet_data(path: Path) -> dict[str, Any]:
     """The `key = value` lines of Darknet's obj.data."""
     lines = (line.partition("=") for line in read_text(path, MAX_LABEL_BYTES).splitlines())
-    return {key.strip(): value.strip() for key, equals, value in lines if equals}
+    return {key.strip(): value.strip().strip("'\"") for key, equals, value in lines if equals}
 
 
 def read_class_names(path: Path) -> list[str]:

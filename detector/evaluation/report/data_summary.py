@@ -37,7 +37,7 @@ def report_audit(audit: Audit, folder: Path) -> None:
         log.info("%d objects fit no prior or anchor: see box_sizes.png, and try a larger model.size.", audit.uncovered)
     log.info("check.json and the charts are in %s", folder)
     if errors:
-        raise DetectorError(f"{len(errors)} in all, which stop training:\n{list_problems(errors)}")
+        raise DetectorError(f"The data cannot be trained on as it is ({len(errors)} to mend):\n{list_problems(errors)}")
 
 
 def _table_of_counts(summary: dict[str, Any]) -> Table:
