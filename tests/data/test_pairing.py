@@ -141,6 +141,11 @@ def test_thumbnails_and_drawn_copies_are_left_out_and_named(files, image, check)
     assert f"{image}: not used" in found.warnings
 
 
+def test_a_folder_that_cannot_be_opened_is_named(check, monkeypatch):
+    monkeypatch.setattr("os.access", lambda path, _: "lost+found" not in path)
+    assert "lost+found/: not used, because the folder cannot be opened" in check(YOLO | {"lost+found/": ""}).warnings
+
+
 def test_a_folder_of_backgrounds_needs_no_label_files(check):
     found = check(YOLO | {"images/train/backgrounds/a.jpg": IMAGE})
     assert found.uses["images/train/backgrounds/a.jpg"] == "train"

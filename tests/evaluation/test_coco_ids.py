@@ -8,7 +8,7 @@ from detector.evaluation.coco import read_coco_results, write_coco_results
 from detector.evaluation.metrics import score
 from tests.data.exports import custom, voc_xml
 from tests.data.folders import IMAGE, make
-from tests.helpers import detections_of, write, write_picture
+from tests.helpers import cli, detections_of, write, write_picture
 
 NAMES = ["dog", "cat", "bird"]
 BOX, XYWH = (16, 12, 48, 36), [16, 12, 32, 24]
@@ -65,6 +65,14 @@ def test_yolo_ids_survive_named_splits_joins_and_the_hold_out(settings, tmp_path
     (index,) = custom(make(tmp_path / "set", files), **settings).load("eval")
     assert dict(zip(index.classes, index.category_ids, strict=True)) == {"dog": 1, "cat": 2, "bird": 3}
     assert scored(index, index.ids.tolist(), [int(stem) % 3 + 1 for stem in index.ids]) == pytest.approx(1)
+
+
+def test_the_eval_command_scores_perfect_results_one(tmp_path):
+    data_set(tmp_path / "set", "ab", (0, 1), names=["dog", "cat"])
+    entries = [{"image_id": stem, "category_id": id, "bbox": XYWH, "score": 1} for id, stem in enumerate("ab", 1)]
+    write(Path("found.json"), json.dumps(entries))
+    cli("eval", "detections=found.json", "data=custom", f"data.root={tmp_path / 'set'}", "output_dir=out")
+    assert json.loads(Path("out/metrics.json").read_text())["voc_map"] == 1
 
 
 def test_classes_with_no_names_keep_their_numbers(tmp_path):
