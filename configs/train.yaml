@@ -18,7 +18,7 @@ trainer:
   accumulation: 1 # Gradient accumulation: split each batch into this many micro-batches, to save memory.
   device: auto # cpu, cuda or cuda:N
   precision: auto # bf16, fp16 or fp32
-  compile: auto # auto: if the run is long enough to win the time back.
+  compile: auto # auto: on a GPU, if the run is long enough to win the time back.
   cuda_graphs: false # Replay each step as one CUDA graph; one GPU only.
   sync_batchnorm: auto # auto: on several GPUs whose micro-batches have under 16 images.
   deterministic: false # Bit-identical runs on a GPU, at some cost in speed.

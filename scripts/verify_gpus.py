@@ -13,7 +13,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from detector.errors import DetectorError
-from detector.runtime.gpus import require_cuda
+from detector.runtime.gpus import machine_has_gpu, require_cuda
 
 TRAIN = Path(__file__).resolve().parents[1] / "train.py"
 DEMO_MAP = 0.8
@@ -66,10 +66,12 @@ class Runs:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ranks", type=int, help="default: one for each GPU, or 2 with --cpu")
+    parser.add_argument(
+        "--ranks", type=int, help="default: one for each GPU, or 2 with --cpu. With no GPU at all, it implies --cpu"
+    )
     parser.add_argument("--cpu", action="store_true", help="rehearse on the CPU, which proves nothing about a GPU")
     arguments = parser.parse_args()
-    on_gpu = not arguments.cpu
+    on_gpu = not arguments.cpu and (arguments.ranks is None or machine_has_gpu())
     if on_gpu:
         try:
             require_cuda()

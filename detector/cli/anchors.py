@@ -29,8 +29,8 @@ def main(command: Command) -> None:
     output = OutputFolder(command, settings, ["anchors.json"])
     (index,) = build(settings["data"]).load("train")
     rows = index.trainable()
-    shares = model.preprocessing.to_fractions(sizes(index.boxes[rows]), index.image_sizes[index.box_images[rows]])
-    shapes, current = shares * model.head.cells, model.head.anchors_wh.numpy()
+    fractions = model.preprocessing.to_fractions(sizes(index.boxes[rows]), index.image_sizes[index.box_images[rows]])
+    shapes, current = fractions * model.head.cells, model.head.anchors_wh.numpy()
     fitted = fit_anchors(shapes, settings["count"] or len(current), settings["seed"]).round(3).clip(min=0.001)
 
     before, after = mean_iou(shapes, current), mean_iou(shapes, fitted)

@@ -12,7 +12,6 @@ from detector.errors import DetectorError
 from detector.models.detector import Detector
 from detector.runtime.devices import choose_device, training_precision
 from detector.runtime.ranks import current_process, gather
-from detector.runtime.winograd import winograd_suits
 from detector.structures import Batch
 from detector.training.cuda import CapturedStep
 from detector.training.recipe import Recipe
@@ -42,7 +41,7 @@ class AcceleratedStep(TrainingStep):
         compile = bool(settings.compile)
         if self.may_fall_back:
             # SyncBatchNorm breaks the graph at every layer, which leaves little to gain.
-            compile = all(gather(not synchronized and _worth_compiling(batches, device, precision)))
+            compile = all(gather(not synchronized and _worth_compiling(batches, device)))
         optimizer = recipe.build_optimizer(model)
         super().__init__(model, loss.to(device), optimizer, batches.batch_size, precision, recipe.clip_norm, compile)
         self._compiled_sizes: set[int] = set()
@@ -126,9 +125,8 @@ def _with_sync_batchnorm(model: Detector) -> Detector:
     return model
 
 
-def _worth_compiling(batches: TrainingBatches, device: torch.device, precision: torch.dtype) -> bool:
-    if winograd_suits(device, precision):
-        return False  # The eager step, which uses it, is the faster.
+def _worth_compiling(batches: TrainingBatches, device: torch.device) -> bool:
+    """Never on a CPU, where convolutions are nearly all of a step and the eager ones are the faster."""
     images_a_size = batches.steps * batches.batch_size / (len(batches.sizes()) * batches.ranks)
-    has_triton = device.type != "cuda" or torch.cuda.get_device_capability(device) >= (7, 0)
+    has_triton = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0)
     return images_a_size >= COMPILE_AFTER_IMAGES and has_triton

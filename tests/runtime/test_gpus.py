@@ -94,7 +94,7 @@ def test_inference_follows_the_named_precision(machine):
 
 def test_the_gpu_check_says_ok_to_nothing_without_a_gpu(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    command = [sys.executable, REPOSITORY / "scripts/verify_gpus.py", "--ranks", "2"]
+    command = [sys.executable, REPOSITORY / "scripts/verify_gpus.py"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (1, "")
     assert "--cpu rehearses" in result.stderr

@@ -1,1 +1,1 @@
-"""Pictures, plots and report.html."""
+"""Drawings, plots and report.html."""

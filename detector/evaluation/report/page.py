@@ -12,7 +12,7 @@ from PIL import Image
 from detector.data.index import DatasetIndex
 from detector.evaluation.metrics import COLUMNS, HEADLINES, Metrics, format_figure
 from detector.evaluation.report.errors import ErrorAnalysis
-from detector.evaluation.report.pictures import picture_of_detections, picture_of_truth
+from detector.evaluation.report.pictures import draw_detections, draw_truth
 from detector.images import ImageError
 from detector.runtime.console import printable
 from detector.structures import Detections
@@ -78,20 +78,20 @@ def _worst_images(analysis: ErrorAnalysis) -> list[dict[str, Any]]:
     for image in np.argsort(-(wrong + missed), kind="stable")[:WORST_SHOWN]:
         if wrong[image] + missed[image]:
             try:
-                pictures = [
-                    picture_of_truth(index, image),
-                    picture_of_detections(index, image, found, analysis.best.threshold),
+                drawings = [
+                    draw_truth(index, image),
+                    draw_detections(index, image, found, analysis.best.threshold),
                 ]
             except ImageError:
-                pictures = []  # Files of detections can be scored with no pictures at hand.
+                drawings = []  # Files of detections can be scored with no images at hand.
             name = Path(index.paths[image]).name
             entries.append(
-                {"name": name, "wrong": wrong[image], "missed": missed[image], "pictures": [*map(_data_url, pictures)]}
+                {"name": name, "wrong": wrong[image], "missed": missed[image], "drawings": [*map(_data_url, drawings)]}
             )
     return entries
 
 
-def _data_url(picture: np.ndarray) -> str:
+def _data_url(drawing: np.ndarray) -> str:
     content = io.BytesIO()
-    Image.fromarray(picture).save(content, "JPEG", quality=85)
+    Image.fromarray(drawing).save(content, "JPEG", quality=85)
     return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"

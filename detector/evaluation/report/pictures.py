@@ -1,4 +1,4 @@
-"""Pictures of a split's images with their detections or their true boxes."""
+"""A split's images, drawn with their detections or their true boxes."""
 
 from collections.abc import Sequence
 
@@ -13,20 +13,20 @@ SHOWN_SCORE = 0.3
 SIDE = 400
 
 
-def picture_of_truth(index: DatasetIndex, image: int) -> np.ndarray:
+def draw_truth(index: DatasetIndex, image: int) -> np.ndarray:
     rows = index.rows(image)
     names = [*index.classes, *(f"({name})" for name in index.classes)]  # Difficult and crowd ones, in brackets.
     labels = index.labels[rows] + len(index.classes) * index.ignored[rows]
     return draw_boxes(_read(index, image), index.boxes[rows], labels, names, longest_side=SIDE)
 
 
-def picture_of_detections(index: DatasetIndex, image: int, found: Detections, threshold: float) -> np.ndarray:
+def draw_detections(index: DatasetIndex, image: int, found: Detections, threshold: float) -> np.ndarray:
     own = found.select(np.flatnonzero((found.images == image) & (found.scores >= threshold)))
     return draw_boxes(_read(index, image), own.boxes, own.labels, index.classes, own.scores, longest_side=SIDE)
 
 
 def prediction_sheet(index: DatasetIndex, found: Detections) -> np.ndarray:
-    return tile([picture_of_detections(index, image, found, SHOWN_SCORE) for image in spread(len(index))])
+    return tile([draw_detections(index, image, found, SHOWN_SCORE) for image in spread(len(index))])
 
 
 def spread(images: int, count: int = 12) -> Sequence[int]:

@@ -1,6 +1,6 @@
-"""A model as one ONNX graph, from decoded pictures to final boxes.
+"""A model as one ONNX graph, from decoded images to final boxes.
 
-torch exports the network and its decoder. What depends on the pictures' size or on the data is written here in
+torch exports the network and its decoder. What depends on the images' size or on the data is written here in
 ONNX's own syntax, and mirrors Preprocessing and `select_detections`.
 """
 
@@ -20,7 +20,7 @@ from detector.runtime.files import atomic_write
 
 OPSET = 18
 
-# images (B, H, W, 3) -> pixels (B, S, S, 3), and the picture's place in them.
+# images (B, H, W, 3) -> pixels (B, S, S, 3), and the image's place in them.
 _FIT = """
     hw = Shape <start = 1, end = 3> (images)
     longest = ReduceMax (hw)
@@ -37,20 +37,20 @@ _FIT = """
     new_shape = Concat <axis = 0> (leading, inner)
     resized = Resize <mode = "linear"> (planes, , , new_shape)
     rounded = Round (resized)
-    padded = Pad (rounded, pads, grey, picture_axes)
+    padded = Pad (rounded, pads, grey, image_axes)
     pixels = Transpose <perm = [0, 2, 3, 1]> (padded)
 """
-# Fractions of the input -> pixels of the picture.
+# Fractions of the input -> pixels of the image.
 _TO_PIXELS = """
     place = Concat <axis = 0> (before, inner, hw)
     place_floats = Cast <to = 1> (place)
     place_xyxy = Gather (place_floats, xyxy_order)
-    corner, extent, picture = Split <num_outputs = 3> (place_xyxy)
+    corner, extent, image_size = Split <num_outputs = 3> (place_xyxy)
     in_input = Mul ({boxes}, side)
     shifted = Sub (in_input, corner)
-    shares = Div (shifted, extent)
-    clipped = Clip (shares, nothing, whole)
-    boxes = Mul (clipped, picture)
+    fractions = Div (shifted, extent)
+    clipped = Clip (fractions, nothing, whole)
+    boxes = Mul (clipped, image_size)
 """
 # all_boxes (B, N, 4) and all_scores (B, N, C) -> the best K survivors of each image, padded with zeros.
 _NMS = """
@@ -65,8 +65,8 @@ _NMS = """
     flat = Flatten (survivors)
     scores, places = TopK (flat, per_image)
     labels = Div (places, box_count)
-    numbers = Mod (places, box_count)
-    indices = Unsqueeze (numbers, two)
+    box_indices = Mod (places, box_count)
+    indices = Unsqueeze (box_indices, two)
     best_boxes = GatherND <batch_dims = 1> (all_boxes, indices)
     real = Greater (scores, nothing)
     real_count = Cast <to = 7> (real)
@@ -145,7 +145,7 @@ def _frame(model: Detector, box_count: int, nms: bool) -> str:
         "one": [1],
         "two": [2],
         "sides": [size, size],
-        "picture_axes": [2, 3],
+        "image_axes": [2, 3],
         "xyxy_order": [1, 0, 1, 0, 3, 2, 3, 2, 5, 4, 5, 4],
         "per_class": [min(settings.max_per_class or box_count, box_count)],
         "per_image": [most],
