@@ -55,6 +55,8 @@ class Targets(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """B augmented images of one size, and their true boxes."""
+
     images: Tensor  # (B, H, W, 3) RGB uint8
     targets: Targets
 

@@ -60,10 +60,11 @@ def draw_ssd() -> None:
         outline(axes, by_map[level].reshape(maps[level], maps[level], -1, 4)[middle, middle])
     save("ssd-priors.jpg")
 
-    matches = match_priors(TARGETS, priors)
+    loss = MultiBoxLoss()
+    matches = match_priors(TARGETS, priors, loss.iou_threshold)
     positive = matches != UNMATCHED
     logits = torch.randn(1, len(priors), 4, generator=torch.Generator().manual_seed(0))
-    negative = MultiBoxLoss().hard_negatives(F.cross_entropy(logits.mT, positive.long(), reduction="none"), positive)
+    negative = loss.hard_negatives(F.cross_entropy(logits.mT, positive.long(), reduction="none"), positive)
     truth, matched, mined = panels(
         "True boxes", f"{positive.sum()} positive priors", f"{negative.sum()} hard negatives, untrained"
     )

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 class DarknetConv(nn.Sequential):
-    """Convolution, BatchNorm and leaky ReLU."""
+    """Darknet's building block: a convolution, BatchNorm and a leaky ReLU."""
 
     def __init__(self, in_channels: int, out_channels: int, kernel: int, stride: int = 1) -> None:
         super().__init__()
@@ -34,10 +34,10 @@ def buffers_restored(model: nn.Module) -> Iterator[None]:
 
 @torch.no_grad()
 def rescale_activations(model: nn.Module, images: Tensor) -> list[float]:
-    """Scales each RescalableConv so that its output has an RMS of 1 on `images`. Returns the factors.
+    """Scales each RescalableConv so that its output, after the ReLU, has an RMS of 1 on `images`. Returns the factors.
 
-    SSD's deeper sources start up to 200 times weaker than its first, so a short run would learn small objects
-    alone.
+    This is not in the paper. SSD's later feature maps start up to 200 times weaker than its first, which alone is
+    normalised, so without it a short run learns only small objects.
     """
     factors = []
 

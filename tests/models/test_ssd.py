@@ -62,7 +62,7 @@ def test_a_network_with_another_number_of_maps_is_refused():
 def test_matches_losses_and_gradients_are_the_originals():
     expected = GOLDEN["loss"]
     targets = targets_of(expected["images"])
-    for image, matches in enumerate(match_priors(targets, PRIORS_XYXY)):
+    for image, matches in enumerate(match_priors(targets, PRIORS_XYXY, 0.5)):
         positives = (matches != UNMATCHED).nonzero()[:, 0]
         assert positives.tolist() == expected["positive_priors"][image]
         assert (targets.labels[image, matches[positives]] + 1).tolist() == expected["positive_classes"][image]
@@ -102,7 +102,7 @@ def test_batched_matching_equals_caffes_loop(seed, per_box):
     images.append({"boxes": [[0.5, 0.5, 0.52, 0.52], [0.501, 0.5, 0.522, 0.521]] * 3, "labels": [0] * 6})
     images.append({"boxes": [[0.97, 0.9, 1, 1], [0, 0, 1, 1], [0, 0.98, 0.3, 1]], "labels": [0] * 3})
     targets = targets_of(images)
-    found = match_priors(targets._replace(boxes=targets.boxes.double()), priors, per_box=per_box)
+    found = match_priors(targets._replace(boxes=targets.boxes.double()), priors, 0.5, per_box)
     for image, matches in zip(images, found, strict=True):
         assert matches.tolist() == caffe_matches(image["boxes"], priors, per_box)
 
@@ -149,14 +149,14 @@ def test_the_loss_and_every_element_of_its_gradients_equal_a_slow_loop(per_box, 
 def test_of_two_boxes_that_want_one_prior_the_loser_takes_its_next_best():
     priors = torch.tensor([[0, 0, 0.4, 0.4], [0, 0, 0.8, 0.8], [0.9, 0.9, 1, 1]])
     targets = targets_of([{"boxes": [[0, 0, 0.3, 0.3], [0, 0, 0.39, 0.39]], "labels": [0, 0]}])
-    assert match_priors(targets, priors).tolist() == [[1, 0, UNMATCHED]]
+    assert match_priors(targets, priors, 0.5).tolist() == [[1, 0, UNMATCHED]]
 
 
 @pytest.mark.parametrize(("per_box", "expected"), [(None, 1), (3, 3), (99, 4)])
 def test_a_box_takes_more_priors_but_none_that_hardly_sees_it(per_box, expected):
     priors = torch.tensor([[0, 0, 0.1, 0.1 / overlap] for overlap in (0.6, 0.4, 0.3, 0.15, 0.05)])
     targets = targets_of([{"boxes": [[0, 0, 0.1, 0.1]], "labels": [0]}, {"boxes": [], "labels": []}])
-    matches = match_priors(targets, priors, per_box=per_box).tolist()
+    matches = match_priors(targets, priors, 0.5, per_box).tolist()
     assert matches == [[0] * expected + [UNMATCHED] * (5 - expected), [UNMATCHED] * 5]
 
 

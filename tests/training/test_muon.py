@@ -4,12 +4,12 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from detector.runtime.parts import build
 from detector.training import muon
-from detector.training.recipe import Recipe
-from tests.helpers import model_of, normal
+from tests.helpers import model_of, normal, settings_of
 
 MATMULS = ("mm", "bmm", "addmm", "baddbmm")
-MUON = Recipe(batch_size=1, lr=0.01, steps=1, optimizer="muon", weight_decay=0.5)
+MUON = build(settings_of("recipe=fast", "recipe.lr=0.01", "recipe.weight_decay=0.5")["recipe"])
 
 
 def orthogonalized(matrix, for_gpu):

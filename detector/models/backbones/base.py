@@ -12,7 +12,10 @@ from detector.preprocessing import Color
 
 
 class Backbone(nn.Module):
-    """Maps normalised (B, 3, H, W) images to one feature map for each stride that it was asked for."""
+    """Maps normalised (B, 3, H, W) images to one feature map for each stride that it was asked for, finest first.
+
+    A map's stride is the number of input pixels between the centres of its cells.
+    """
 
     # The input that the weights expect, on RGB from 0 to 255. Loading weights may change it.
     mean: Color = (123.675, 116.28, 103.53)
@@ -25,7 +28,7 @@ class Backbone(nn.Module):
         raise DetectorError(f"{type(self).__name__} has no pretrained weights. Set backbone.weights=null.")
 
     def split_stages(self) -> Sequence[nn.Module]:
-        """The layers in order, in the groups that are frozen together."""
+        """Returns the layers in order, in the groups that are frozen together."""
         return list(self.children())
 
     def freeze(self, stages: int, norms: bool = False) -> None:
@@ -50,9 +53,9 @@ class Backbone(nn.Module):
 
     @torch.no_grad()
     def feature_shapes(self, size: int) -> list[tuple[int, ...]]:
-        """The (C, H, W) of each feature map for a square input."""
+        """Returns the (C, H, W) of each feature map for a square input of `size` pixels."""
         was_training = self.training
-        no_images = next(self.parameters()).new_zeros(0, 3, size, size)
+        no_images = next(self.parameters()).new_zeros(0, 3, size, size)  # An empty batch has shapes, and costs nothing.
         try:
             return [tuple(feature.shape[1:]) for feature in self.eval()(no_images)]
         except RuntimeError as error:
@@ -62,19 +65,19 @@ class Backbone(nn.Module):
 
 
 class StagedBackbone(Backbone):
-    """A chain of stages, each ending at twice the stride of the one before. Unused stages are dropped."""
+    """A chain of stages, given by the stride that each ends at. Those past the last wanted stride are dropped."""
 
     def __init__(self, stages: dict[int, nn.Module], strides: Sequence[int]) -> None:
         super().__init__()
-        self.taps = stage_numbers(type(self).__name__, list(stages), strides)
+        self.taps = stage_indices(type(self).__name__, list(stages), strides)  # The stages whose outputs are given.
         self.stages = nn.ModuleList(list(stages.values())[: self.taps[-1] + 1])
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        features = []
-        for number, stage in enumerate(self.stages):
-            images = stage(images)
-            if number in self.taps:
-                features.append(images)
+        features, feature_map = [], images
+        for index, stage in enumerate(self.stages):
+            feature_map = stage(feature_map)
+            if index in self.taps:
+                features.append(feature_map)
         return features
 
     def split_stages(self) -> Sequence[nn.Module]:
@@ -84,8 +87,8 @@ class StagedBackbone(Backbone):
         return [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
 
 
-def stage_numbers(name: str, available: Sequence[int], wanted: Sequence[int]) -> list[int]:
-    """Which stage gives each of the `wanted` strides."""
+def stage_indices(name: str, available: Sequence[int], wanted: Sequence[int]) -> list[int]:
+    """Returns the index of each `wanted` stride among those that the backbone `name` has."""
     if not wanted or not set(wanted) <= set(available):
         raise DetectorError(
             f"The detector needs feature maps at strides {list(wanted)}, but {name} has {list(available)}. "

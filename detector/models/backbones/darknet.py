@@ -1,4 +1,7 @@
-"""Darknet-19, and a much smaller relative for demos and tests."""
+"""Darknet-19, and a much smaller relative for demos and tests.
+
+See section 3 and table 6 of Redmon and Farhadi, "YOLO9000: Better, Faster, Stronger", CVPR 2017, arXiv:1612.08242.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,8 +28,11 @@ class DarknetBackbone(StagedBackbone):
 
 
 class Darknet19(DarknetBackbone):
+    """The first 18 convolutions; the 19th is the classifier. Each pooling doubles the stride and the channels."""
+
     def __init__(self, strides: Sequence[int] = (16, 32)) -> None:
         stages: dict[int, nn.Module] = {1: DarknetConv(3, 32, 3)}
+        # A bottleneck is a 1x1 convolution that halves the channels, and a 3x3 that restores them.
         for stride, bottlenecks in [(2, 0), (4, 1), (8, 1), (16, 2), (32, 2)]:
             wide, narrow = 32 * stride, 16 * stride
             layers = [nn.MaxPool2d(2), DarknetConv(narrow, wide, 3)]
@@ -46,9 +52,9 @@ class Darknet19(DarknetBackbone):
 
 
 class TinyNet(DarknetBackbone):
-    """Under ten thin convolutions: it learns data=shapes on a laptop in a minute."""
+    """Up to nine thin convolutions, which learn data=shapes in a minute. The first has `width` channels."""
 
-    def __init__(self, strides: Sequence[int] = (16, 32), width: PositiveInt = 16) -> None:
+    def __init__(self, strides: Sequence[int], width: PositiveInt) -> None:
         stages: dict[int, nn.Module] = {2: DarknetConv(3, width, 3, stride=2)}
         channels = width
         for stride in (4, 8, 16, 32):

@@ -7,13 +7,17 @@ from typing import Any, cast
 from torch import Tensor, nn
 
 from detector.errors import DetectorError, suggest
-from detector.models.backbones.base import Backbone, stage_numbers
+from detector.models.backbones.base import Backbone, stage_indices
 from detector.models.weights.files import hub_weights, read_state_dict
 
 
 class TimmBackbone(Backbone):
+    """A timm classifier, cut after the last feature map that is wanted.
+
+    name: a name in timm's own table, with or without the tag of its weights, such as `resnet18.a1_in1k`.
+    """
+
     def __init__(self, name: str, strides: Sequence[int]) -> None:
-        """`name` is in timm's own table, with or without the tag of its weights: `resnet18.a1_in1k`."""
         import timm  # Slow, and no other backbone needs it.
 
         super().__init__()
@@ -23,7 +27,7 @@ class TimmBackbone(Backbone):
         try:
             self.net = cast(Any, timm.create_model(name))
             levels = {level["reduction"]: level["module"] for level in self.net.feature_info}
-            self.taps = stage_numbers(name, [level["reduction"] for level in self.net.feature_info], strides)
+            self.taps = stage_indices(name, [level["reduction"] for level in self.net.feature_info], strides)
             self.net.prune_intermediate_layers(self.taps, prune_norm=True, prune_head=True)
         except (RuntimeError, AttributeError, TypeError) as error:
             raise DetectorError(f"timm's {name} cannot be a backbone: {error}") from error
@@ -48,16 +52,16 @@ class TimmBackbone(Backbone):
 
     def split_stages(self) -> Sequence[nn.Module]:
         stages = [nn.ModuleList()]
-        for name, module in self._pieces(self.net):
+        for name, module in self._whole_modules(self.net):
             stages[-1].append(module)
             if name in self.stage_ends:
                 stages.append(nn.ModuleList())
         return stages[:-1]
 
-    def _pieces(self, parent: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
-        """The largest modules that no stage ends within, in order."""
+    def _whole_modules(self, parent: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
+        """Yields, in order and by name, the largest modules that lie wholly within one stage."""
         for name, child in parent.named_children():
             if any(end.startswith(f"{prefix}{name}.") for end in self.stage_ends):
-                yield from self._pieces(child, f"{prefix}{name}.")
+                yield from self._whole_modules(child, f"{prefix}{name}.")
             else:
                 yield prefix + name, child

@@ -1,4 +1,7 @@
-"""VGG-16 as SSD uses it."""
+"""VGG-16 as SSD uses it.
+
+See "Base network" in section 3 of Liu et al., "SSD: Single Shot MultiBox Detector", ECCV 2016, arXiv:1512.02325.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -19,7 +22,11 @@ CAFFE_MEAN = (123.0, 117.0, 104.0)
 
 
 class VGG16(StagedBackbone):
-    """conv4_3 at stride 8 and conv7 at stride 16."""
+    """Gives conv4_3 at stride 8 and conv7 at stride 16.
+
+    The classifier's fc6 and fc7 become the convolutions conv6 and conv7. pool5 no longer halves the map, and conv6 is
+    dilated to make up for it. pool3 rounds up, which takes a 300-pixel input to 38 cells and not 37.
+    """
 
     def __init__(self, strides: Sequence[int] = (8, 16)) -> None:
         stages: dict[int, nn.Module] = {
@@ -66,7 +73,7 @@ class VGG16(StagedBackbone):
 
 
 def _convolutions(*channels: int) -> list[nn.Module]:
-    """3x3 convolutions with ReLUs between them. The last ReLU is left to follow the pooling."""
+    """Returns 3x3 convolutions with ReLUs between them. The last one's ReLU comes with the pooling."""
     layers: list[nn.Module] = []
     for in_channels, out_channels in pairwise(channels):
         layers += [nn.Conv2d(in_channels, out_channels, 3, padding=1), nn.ReLU(inplace=True)]
@@ -74,7 +81,7 @@ def _convolutions(*channels: int) -> list[nn.Module]:
 
 
 def _pool(kernel: int = 2, stride: int = 2, ceil_mode: bool = False) -> list[nn.Module]:
-    # Max-pooling and ReLU commute, and pooling first leaves the ReLU a quarter of the values.
+    """Max-pooling, and the ReLU that the paper has before it. They commute, and this way the ReLU has less to do."""
     return [nn.MaxPool2d(kernel, stride, (kernel - 1) // 2, ceil_mode=ceil_mode), nn.ReLU(inplace=True)]
 
 
@@ -83,7 +90,10 @@ def _layer(state: dict[str, Tensor], name: str) -> tuple[Tensor, Tensor]:
 
 
 def _classifier_layers(state: dict[str, Tensor]) -> list[tuple[Tensor, Tensor]]:
-    """The 13 convolutions, then conv6 and conv7: every 4th channel and 3rd tap of the dense layers."""
+    """Returns the weights and biases of the 13 convolutions, and then of conv6 and conv7.
+
+    Those two are subsampled from fc6 and fc7: every 4th channel, and every 3rd row and column of fc6's 7x7 kernel.
+    """
     from_timm = "pre_logits.fc1.weight" in state
     fc6, bias6 = _layer(state, "pre_logits.fc1" if from_timm else "classifier.0")
     fc7, bias7 = _layer(state, "pre_logits.fc2" if from_timm else "classifier.3")

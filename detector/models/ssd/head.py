@@ -7,8 +7,7 @@ Shapes: B images, P priors, C classes. A feature map has H x W cells, with A pri
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -43,7 +42,7 @@ class L2Norm(nn.Module):
 class SSDHead(Head):
     """Adds ever smaller feature maps to the backbone's, and predicts offsets and classes from all of them.
 
-    priors: a PriorBox, or its arguments.
+    priors: the priors of each feature map, the backbone's first.
     extras: for each extra pair of convolutions, the channels of the first, which is 1x1, and then the channels,
         kernel size, stride and padding of the second.
     l2_norm_scale: the factor that the first map's L2 normalisation starts with.
@@ -57,19 +56,14 @@ class SSDHead(Head):
         self,
         feature_shapes: Sequence[Sequence[int]],
         num_classes: int,
-        priors: PriorBox | dict[str, Any],
+        priors: PriorBox,
         extras: Sequence[tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt, NonNegativeInt]],
         l2_norm_scale: Positive,
         output_std: NonNegative | None = None,
         object_prior: OpenFraction | None = None,
     ) -> None:
         super().__init__()
-        self.prior_box = priors if isinstance(priors, PriorBox) else PriorBox(**priors)
-        self.arguments = {
-            "priors": asdict(self.prior_box),
-            "extras": [list(extra) for extra in extras],
-            "l2_norm_scale": l2_norm_scale,
-        }
+        self.prior_box = priors
         self.num_classes = num_classes
         channels = [shape[0] for shape in feature_shapes]
         cells = [shape[1] for shape in feature_shapes]
@@ -77,7 +71,7 @@ class SSDHead(Head):
         self.l2_norm = L2Norm(channels[0], l2_norm_scale)
         self.extras = nn.ModuleList()
         for narrow, wide, kernel, stride, padding in extras:
-            kernel = min(kernel, cells[-1] + 2 * padding)  # Small inputs run out of cells.
+            kernel = min(kernel, cells[-1] + 2 * padding)  # A small input leaves maps narrower than the kernel.
             self.extras.append(
                 nn.Sequential(
                     RescalableConv(channels[-1], narrow, 1),
@@ -107,6 +101,7 @@ class SSDHead(Head):
             if output_std is not None:
                 nn.init.normal_(conv.get_parameter("weight"), std=output_std)
             if object_prior is not None:
+                # With the C class logits at 0, this background logit leaves the classes `object_prior` of the softmax.
                 background_odds = self.num_classes * (1 - object_prior) / object_prior
                 conv.get_parameter("bias").view(-1, 5 + self.num_classes)[:, 4] = math.log(background_odds)
 
@@ -117,13 +112,16 @@ class SSDHead(Head):
         return list(self.predictors)
 
     def forward(self, features: list[Tensor]) -> SSDOutput:
-        sources = list(features)
+        # 1. The extra layers go on from the backbone's last feature map. Only the first map is normalised.
+        maps = list(features)
         for extra in self.extras:
-            sources.append(extra(sources[-1]))
-        sources[0] = self.l2_norm(sources[0])
+            maps.append(extra(maps[-1]))
+        maps[0] = self.l2_norm(maps[0])
+
+        # 2. Predict from every map, and list the predictions in the priors' order: map, row, column, shape.
         predictions = []
-        for predictor, source in zip(self.predictors, sources, strict=True):
-            by_cell = predictor(source).permute(0, 2, 3, 1)  # (B, H, W, A x (5 + C))
+        for predictor, feature_map in zip(self.predictors, maps, strict=True):
+            by_cell = predictor(feature_map).permute(0, 2, 3, 1)  # (B, H, W, A x (5 + C))
             predictions.append(by_cell.flatten(1).unflatten(1, (-1, 5 + self.num_classes)))  # (B, H x W x A, 5 + C)
         offsets, logits = torch.cat(predictions, dim=1).split([4, 1 + self.num_classes], dim=-1)
         return SSDOutput(offsets, logits, self.priors_cxcywh, self.prior_box.variances)

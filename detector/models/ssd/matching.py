@@ -17,7 +17,7 @@ BIDDING_ROUNDS = 8  # A fixed number, so that no shape or loop depends on the da
 
 
 @torch.no_grad()
-def match_priors(targets: Targets, priors: Tensor, threshold: float = 0.5, per_box: int | None = None) -> Tensor:
+def match_priors(targets: Targets, priors: Tensor, threshold: float, per_box: int | None = None) -> Tensor:
     """Returns (B, P): for each of the xyxy priors (P, 4), the index of its true box, or UNMATCHED.
 
     With `per_box`, which is not in the paper, a box that fewer priors reach lowers its own IoU threshold until that

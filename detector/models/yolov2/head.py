@@ -84,11 +84,6 @@ class YoloHead(Head):
                 "YOLOv2 needs two feature maps, the first twice as wide as the second, but got "
                 f"{[shape[1] for shape in feature_shapes]} cells. The input size must be a multiple of 32."
             )
-        self.arguments = {
-            "anchors": [list(anchor) for anchor in anchors],
-            "channels": channels,
-            "passthrough_channels": passthrough_channels,
-        }
         self.num_classes = num_classes
         self.cells = feature_shapes[1][1]  # Along a side, at the model's own input size.
         self.register_buffer("anchors_wh", torch.tensor(anchors, dtype=torch.float32), persistent=False)
@@ -112,13 +107,14 @@ class YoloHead(Head):
 
     def forward(self, features: list[Tensor]) -> YoloOutput:
         fine, coarse = features
-        # Without this the concatenation, and the largest convolution after it, would leave channels_last.
+        # The passthrough layer ("Fine-Grained Features") folds the fine map to the coarse one's height and width.
+        # `reorg` loses the channels_last layout, and the largest convolution, which comes next, is slower without it.
         detail = reorg(self.passthrough(fine)).contiguous(memory_format=torch.channels_last)
-        grid = self.predictor(self.merge(torch.cat([detail, self.trunk(coarse)], dim=1)))
-        raw = grid.permute(0, 2, 3, 1).flatten(1).unflatten(1, (-1, 5 + self.num_classes))
+        grid = self.predictor(self.merge(torch.cat([detail, self.trunk(coarse)], dim=1)))  # (B, A x (5 + C), H, W)
+        raw = grid.permute(0, 2, 3, 1).flatten(1).unflatten(1, (-1, 5 + self.num_classes))  # (B, S, 5 + C)
         return YoloOutput(raw, self.anchors_wh, (grid.shape[2], grid.shape[3]))
 
     def decode(self, output: YoloOutput) -> tuple[Tensor, Tensor]:
         raw = output.raw.float()
-        scores = raw[..., 4:5].sigmoid() * raw[..., 5:].softmax(dim=-1)
+        scores = raw[..., 4:5].sigmoid() * raw[..., 5:].softmax(dim=-1)  # Objectness x P(class | object)
         return output.boxes_in_cells() / output.image_in_cells(), scores
