@@ -8,14 +8,16 @@ import torch
 import yaml
 from torch import nn
 
+from detector.errors import DetectorError
 from detector.models.ssd.head import SSDOutput
 from detector.models.ssd.loss import MultiBoxLoss
 from detector.models.ssd.priors import PriorBox, decode
 from detector.models.yolov2.head import YoloOutput
 from detector.models.yolov2.loss import YoloLoss
 from detector.models.yolov2.target import build_target
+from detector.runtime.checking import check
 from detector.structures import Targets
-from tests.helpers import REPOSITORY, plain_iou
+from tests.helpers import REPOSITORY, plain_iou, settings_of
 
 SSD, YOLO = (
     yaml.safe_load((REPOSITORY / f"configs/model/{name}.yaml").read_text())["model"] for name in ("ssd300", "yolov2")
@@ -39,6 +41,25 @@ def test_defaults_equal_the_models_yaml(part, settings):
         parameter.name: parameter.default for parameter in parameters if parameter.default is not parameter.empty
     }
     assert json.loads(json.dumps(defaults)) == {name: settings[name] for name in defaults}
+
+
+@pytest.mark.parametrize(
+    ("model", "override", "requirement"),
+    [
+        ("ssd300", "head.object_prior=0", "above 0"),
+        ("yolov2", "head.object_prior=1", "below 1"),
+        ("ssd300", "head.extras=[[8,8,3,0,1]]", "above 0"),
+        ("ssd300", "head.priors.variances=[0.1,0]", "above 0"),
+        ("ssd300", "loss.iou_threshold=50", "1 or less"),
+        ("ssd300", "loss.localization_weight=-1", "0 or more"),
+        ("yolov2", "head.anchors=[]", "at least 1"),
+        ("yolov2", "head.passthrough_channels=6", "multiple of 4"),
+        ("yolov2", "loss.preset=darkent", "'darknet' or 'classic'"),
+    ],
+)
+def test_a_value_out_of_range_is_refused_by_its_key(model, override, requirement):
+    with pytest.raises(DetectorError, match=f"model.{override.partition('=')[0]}.* must be .*{requirement}"):
+        check(settings_of(f"model={model}", f"model.{override}")["model"], prefix="model.")
 
 
 def fit(shape, total_of):
