@@ -1,4 +1,4 @@
-"""Boxes on pictures."""
+"""Boxes on images."""
 
 import colorsys
 import math
@@ -29,9 +29,9 @@ def draw_boxes(
     scores: np.ndarray | None = None,
     longest_side: int | None = None,
 ) -> np.ndarray:
-    """A copy of an RGB picture with named xyxy pixel boxes, the first on top.
+    """A copy of an RGB image with named xyxy pixel boxes, the first on top.
 
-    It is scaled to `longest_side` if that is given; otherwise only a picture too small for text is enlarged.
+    It is scaled to `longest_side` if that is given; otherwise only an image too small for text is enlarged.
     """
     longest = max(image.shape[:2])
     scale = (longest_side or max(longest, MIN_LEGIBLE_SIDE)) / longest
@@ -53,19 +53,19 @@ def draw_boxes(
     return np.asarray(canvas)
 
 
-def tile(pictures: Sequence[np.ndarray], columns: int = 4, gap: int = 4) -> np.ndarray:
-    """Pictures of any sizes on one white sheet."""
-    height, width = (max(picture.shape[axis] for picture in pictures) + gap for axis in (0, 1))
-    columns = min(columns, len(pictures))
-    sheet = np.full((math.ceil(len(pictures) / columns) * height - gap, columns * width - gap, 3), 255, np.uint8)
-    for number, picture in enumerate(pictures):
+def tile(images: Sequence[np.ndarray], columns: int = 4, gap: int = 4) -> np.ndarray:
+    """Images of any sizes on one white sheet."""
+    height, width = (max(image.shape[axis] for image in images) + gap for axis in (0, 1))
+    columns = min(columns, len(images))
+    sheet = np.full((math.ceil(len(images) / columns) * height - gap, columns * width - gap, 3), 255, np.uint8)
+    for number, image in enumerate(images):
         top, left = number // columns * height, number % columns * width
-        sheet[top : top + picture.shape[0], left : left + picture.shape[1]] = picture
+        sheet[top : top + image.shape[0], left : left + image.shape[1]] = image
     return sheet
 
 
-def save_picture(picture: np.ndarray, path: Path) -> None:
-    Image.fromarray(picture).save(path, quality=90)
+def save_image(image: np.ndarray, path: Path) -> None:
+    Image.fromarray(image).save(path, quality=90)
 
 
 @cache

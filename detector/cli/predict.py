@@ -35,7 +35,5 @@ def main(command: Command) -> None:
     predictor = Predictor(restore_model(checkpoint, settings), batch_size=settings["batch_size"], **settings["trainer"])
     media = MediaRun(predictor, output.create(), settings["draw"])
     media.run(sources)
-    if not media.frames:
-        raise DetectorError(f"Nothing in {source} could be read.")
     passed_over = f" {media.failures} files could not be read." if media.failures else ""
     log.info("%d objects in %d images.%s The results are in %s", media.objects, media.frames, passed_over, media.folder)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from detector.data.index import DatasetIndex
-from detector.drawing import save_picture
+from detector.drawing import save_image
 from detector.evaluation.coco import write_coco_results
 from detector.evaluation.devkit import write_devkit
 from detector.evaluation.metrics import Metrics, metrics_tables, score
@@ -55,7 +55,7 @@ def write_evaluation(
         write_devkit(folder / "results", index, detections)
         if settings.coco:
             write_coco_results(folder / "results.json", index, detections)
-        save_picture(prediction_sheet(index, detections), folder / "predictions.jpg")
+        save_image(prediction_sheet(index, detections), folder / "predictions.jpg")
     if settings.report:
         write_report(folder / REPORT_FILE, index, detections, metrics, curves or {})
 

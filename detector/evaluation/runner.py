@@ -7,6 +7,7 @@ import numpy as np
 
 from detector.data.index import DatasetIndex
 from detector.data.loader import EvaluationBatches, default_workers, load
+from detector.errors import DetectorError
 from detector.inference.detect import Detect, default_batch_size
 from detector.models.building import Architecture
 from detector.models.detector import Detector
@@ -15,6 +16,8 @@ from detector.runtime.console import progress
 from detector.runtime.devices import Precision
 from detector.runtime.ranks import current_process, gather
 from detector.structures import Detections
+
+MAX_UNREADABLE_FRACTION = 0.01
 
 
 class DeviceKeys(TypedDict):
@@ -39,7 +42,7 @@ def detect_split(
 ) -> Detections:
     """Ranks take whole batches in turn, so each image is counted once, in the same batch for any number of them.
 
-    With `skip_unreadable`, an image that cannot be decoded is named and has no detections.
+    With `skip_unreadable`, an image that cannot be decoded is named and has no detections, unless many are so.
     """
     device, process = model.mean.device, current_process()
     batch_size = batch_size or default_batch_size(device)
@@ -50,14 +53,20 @@ def detect_split(
     dataset = EvaluationBatches(index, model.preprocessing, skip_unreadable)
     loader = load(dataset, batches, workers, pin=device.type == "cuda")
 
-    was_training, parts = model.training, []
+    was_training, batch_results, unreadable = model.training, [], 0
     detect = Detect(model.eval(), precision)
     with closing(loader), progress("Evaluating", sum(map(len, batches))) as advance:
         for batch, (images, readable) in zip(batches, loader, strict=True):
             found = detect(images, index.image_sizes[batch])
             found = found.select(readable.numpy()[found.images])
-            parts.append(found._replace(images=found.images + batch.start))
+            unreadable += int((~readable).sum())
+            batch_results.append(found._replace(images=found.images + batch.start))
             advance(len(batch))
     model.train(was_training)
-    found = Detections.concatenate([part for share in gather(parts) for part in share])
+    if (unreadable := sum(gather(unreadable))) > max(MAX_UNREADABLE_FRACTION * len(index), 1):
+        raise DetectorError(
+            f"{unreadable} of the {len(index)} images in {index.name} cannot be read, so a score would mislead. The "
+            "run is saved: restore them, and run the same command again."
+        )
+    found = Detections.concatenate([result for of_rank in gather(batch_results) for result in of_rank])
     return found.select(np.argsort(found.images, kind="stable"))

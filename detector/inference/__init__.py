@@ -1,1 +1,1 @@
-"""From raw outputs to boxes on pictures."""
+"""From raw outputs to boxes on images."""

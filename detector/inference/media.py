@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from detector.data.discovery.folder import Folder
-from detector.drawing import save_picture
+from detector.drawing import save_image
 from detector.errors import DetectorError
 from detector.images import IMAGE_SUFFIXES, UNREADABLE_SUFFIXES, ImageError, or_error, read_image
 from detector.inference.predictor import Prediction, Predictor
@@ -57,7 +57,7 @@ def find_sources(source: str) -> list[Source]:
     names = [name for name in files if name.lower().endswith(IMAGE_SUFFIXES + VIDEO_SUFFIXES)]
     _name_passed_over(sorted({*files} - {*names}))
     if not names:
-        raise DetectorError(f"{source} holds no pictures or videos.")
+        raise DetectorError(f"{source} holds no images or videos.")
     return [Source(path / name, name) for name in names]
 
 
@@ -102,13 +102,13 @@ class MediaRun:
             file.write(b"\n]\n")
 
     def _records(self, sources: list[Source]) -> Iterator[Record]:
-        pictures = [source for source in sources if not source.is_video]
-        with progress("Predicting", len(pictures)) as advance:
-            decoded = map_ahead(lambda source: (source, or_error(read_image, source.path)), pictures)
+        images = [source for source in sources if not source.is_video]
+        with progress("Predicting", len(images)) as advance:
+            decoded = map_ahead(lambda source: (source, or_error(read_image, source.path)), images)
             readable = (entry for entry in decoded if self._is_readable(entry[1]))
-            for source, picture, found in map_ahead(self._save, self._predict(readable)):
+            for source, image, found in map_ahead(self._save, self._predict(readable)):
                 advance(1)
-                yield self._record(source, picture, found)
+                yield self._record(source, image, found)
         for source in sources:
             if source.is_video:
                 yield from self._video_records(source)
@@ -116,18 +116,18 @@ class MediaRun:
     def _predict(self, entries: Iterable[tuple[Source, Any]]) -> Iterator[tuple[Source, np.ndarray, Prediction]]:
         waiting: deque[tuple[Source, np.ndarray]] = deque()
 
-        def pictures() -> Iterator[np.ndarray]:
+        def images() -> Iterator[np.ndarray]:
             for entry in entries:
                 waiting.append(entry)
                 yield entry[1]
 
-        for found in self.predictor.stream(pictures()):
+        for found in self.predictor.stream(images()):
             yield *waiting.popleft(), found
 
     def _save(self, entry: tuple[Source, np.ndarray, Prediction]) -> tuple[Source, np.ndarray, Prediction]:
-        source, picture, found = entry
+        source, image, found = entry
         if self.draw:
-            save_picture(found.draw(picture), _with_folder(self._copies[source]))
+            save_image(found.draw(image), _with_folder(self._copies[source]))
         return entry
 
     def _video_records(self, source: Source) -> Iterator[Record]:
@@ -161,18 +161,18 @@ class MediaRun:
             raise DetectorError(f"Cannot write the video {path}. draw=false writes detections.json alone.")
         return writer
 
-    def _is_readable(self, picture: np.ndarray | ImageError) -> bool:
-        if isinstance(picture, ImageError):
+    def _is_readable(self, image: np.ndarray | ImageError) -> bool:
+        if isinstance(image, ImageError):
             self.failures += 1
-            log.warning("Passed over %s.", picture)
-        return not isinstance(picture, ImageError)
+            log.warning("Passed over %s.", image)
+        return not isinstance(image, ImageError)
 
-    def _record(self, source: Source, picture: np.ndarray, found: Prediction, **more: int) -> Record:
+    def _record(self, source: Source, image: np.ndarray, found: Prediction, **more: int) -> Record:
         self.frames += 1
         self.objects += len(found.names)
         rows = zip(found.names, found.scores.tolist(), found.boxes.round(3).tolist(), strict=True)
         detections = [{"class": name, "score": round(score, 6), "box": box} for name, score, box in rows]
-        height, width, _ = picture.shape
+        height, width, _ = image.shape
         return {"file": str(source.path), **more, "width": width, "height": height, "detections": detections}
 
 

@@ -1,4 +1,4 @@
-"""A trained model as a function from pictures to named boxes."""
+"""A trained model as a function from images to named boxes."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -22,17 +22,17 @@ DEFAULT_THRESHOLD = 0.25
 
 
 class Prediction(NamedTuple):
-    """What was found in one picture, best first."""
+    """What was found in one image, best first."""
 
-    boxes: np.ndarray  # (N, 4) xyxy, in pixels of the picture as displayed
+    boxes: np.ndarray  # (N, 4) xyxy, in pixels of the image as displayed
     scores: np.ndarray  # (N,)
     labels: np.ndarray  # (N,), positions in the predictor's classes
     names: list[str]
 
-    def draw(self, picture: PictureSource) -> np.ndarray:
-        """The picture with these boxes on it, as RGB."""
+    def draw(self, image: PictureSource) -> np.ndarray:
+        """The image with these boxes on it, as RGB."""
         names = dict(zip(self.labels.tolist(), self.names, strict=True))
-        return draw_boxes(as_picture(picture), self.boxes, self.labels, names, self.scores)
+        return draw_boxes(as_picture(image), self.boxes, self.labels, names, self.scores)
 
 
 class Predictor:
@@ -45,16 +45,16 @@ class Predictor:
         self.batch_size = batch_size or default_batch_size(self.model.mean.device)
 
     @overload
-    def __call__(self, pictures: PictureSource) -> Prediction: ...
+    def __call__(self, images: PictureSource) -> Prediction: ...
     @overload
-    def __call__(self, pictures: list[PictureSource] | tuple[PictureSource, ...]) -> list[Prediction]: ...
-    def __call__(self, pictures):  # type: ignore[no-untyped-def]
+    def __call__(self, images: list[PictureSource] | tuple[PictureSource, ...]) -> list[Prediction]: ...
+    def __call__(self, images):  # type: ignore[no-untyped-def]
         """A path, a PIL image or an RGB array gives a Prediction; a list of them gives a list."""
-        return list(self.stream(pictures)) if isinstance(pictures, list | tuple) else next(self.stream([pictures]))
+        return list(self.stream(images)) if isinstance(images, list | tuple) else next(self.stream([images]))
 
-    def stream(self, pictures: Iterable[PictureSource]) -> Iterator[Prediction]:
-        """Any number of pictures, read ahead and batched, in flat memory."""
-        prepared = map_ahead(self._prepare, pictures)
+    def stream(self, images: Iterable[PictureSource]) -> Iterator[Prediction]:
+        """Any number of images, read ahead and batched, in flat memory."""
+        prepared = map_ahead(self._prepare, images)
         while batch := list(islice(prepared, self.batch_size)):
             inputs, image_sizes = map(np.stack, zip(*batch, strict=True))
             found = self._detect(torch.from_numpy(inputs), image_sizes)
@@ -63,8 +63,8 @@ class Predictor:
                 yield Prediction(boxes, scores, labels, [self.classes[label] for label in labels])
 
     def _prepare(self, source: PictureSource) -> tuple[np.ndarray, tuple[int, ...]]:
-        picture = as_picture(source)
-        return self.model.preprocessing.fit(picture), picture.shape[1::-1]
+        image = as_picture(source)
+        return self.model.preprocessing.fit(image), image.shape[1::-1]
 
 
 def load(

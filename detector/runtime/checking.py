@@ -43,8 +43,6 @@ def check(node: Settings, declared: Any = None, prefix: str = "") -> None:
         elif parts:
             for number, part in enumerate(parts):
                 check(part, prefix=f"{prefix}{key}.{number}.")
-        elif is_typeddict(annotations.get(key)):
-            raise DetectorError(f"{prefix}{key} is a group of settings, and cannot be {json.dumps(value)}.")
         elif key in annotations:
             _check_value(f"{prefix}{key}", value, annotations[key])
 

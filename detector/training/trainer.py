@@ -10,7 +10,7 @@ from torch import nn
 
 from detector.data.batches import TrainingBatches, UnreadableData
 from detector.data.loader import default_workers, load
-from detector.drawing import save_picture
+from detector.drawing import save_image
 from detector.errors import DetectorError
 from detector.evaluation.outputs import write_metrics
 from detector.evaluation.report.pictures import prediction_sheet
@@ -136,7 +136,7 @@ class Trainer:
             self.logs.hyperparameters(self.model.settings, [f"eval/{scoring.evaluation.best_by}", "loss/total"])
             if self.step == 0:
                 sheet = sample_sheet(self.batches[0][0], self.model.classes)
-                save_picture(sheet, folder.path / "samples.jpg")
+                save_image(sheet, folder.path / "samples.jpg")
                 self.logs.image("augmented_samples", sheet, 0)
         if self.step < steps:
             self.update.warm_up(self.batches)

@@ -102,6 +102,8 @@ def test_what_a_run_leaves(demo_run):
         ("train model.size", "key=value"),
         ("train model=null", "There is no model=null"),
         ("train trainer=5", "trainer is a group of settings"),
+        ("train model.head=null", "model.head is a group of settings"),
+        ("train model.head.priors=3", "model.head.priors must be"),
         ("predict conf=0.5", "Did you mean threshold?"),
         ("predict model=last.pt", "checkpoint=last.pt"),
         ("eval conf=0.5", "model.postprocessing.score_threshold"),
@@ -213,11 +215,9 @@ def test_check_counts_draws_and_lists(tmp_path):
         "val": (2, 3),
     }
     causes = {Path(problem["file"]).name: problem["cause"] for problem in summary["problems"]}
-    assert list(causes) == ["bare.jpg", "a.jpg", "d.jpg"]
-    assert all(
-        word in cause
-        for word, cause in zip(["no annotation", "more than one split", "no prior"], causes.values(), strict=True)
-    )
+    assert list(causes) == ["bare.jpg", "set", "a.jpg", "d.jpg"]
+    words = ["no annotation", "no boxes to train on", "more than one split", "no prior"]
+    assert all(word in cause for word, cause in zip(words, causes.values(), strict=True))
     assert {"class_counts.png", "box_sizes.png", "samples.jpg"} <= {path.name for path in out.iterdir()}
 
     write(root / "train/c.jpg", (root / "train/c.jpg").read_bytes()[:-30])

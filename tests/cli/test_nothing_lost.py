@@ -90,7 +90,7 @@ def test_a_verb_may_repeat_itself_but_a_failure_keeps_the_good_result(run):
     for _ in range(2):
         cli(*command, "source=run/samples.jpg")
     before = contents("found")
-    assert "could be read" in mistake(*command, f"source={write(Path('bad.jpg'), 'no image')}")
+    assert "could not be read" in mistake(*command, f"source={write(Path('bad.jpg'), 'no image')}")
     assert contents("found") == before
 
 
@@ -105,24 +105,30 @@ def test_metrics_appear_only_when_the_run_is_complete(run, monkeypatch):
     assert detector.train("output_dir=run").metrics["step"] == 3
 
 
-@pytest.mark.parametrize(("spoilt", "is_complete"), [(1, True), (None, False)], ids=["one image", "the whole disk"])
-def test_images_that_go_bad_during_a_run_do_not_cost_it(spoilt, is_complete, run, monkeypatch):
+@pytest.mark.parametrize(
+    ("patterns", "expected"),
+    [
+        (["train/0.png", "val/6.png"], None),
+        (["train/*.png"], "in a row cannot be"),
+        (["test/*.png"], "3 of the 3 images"),
+    ],
+)
+def test_images_that_go_bad_during_a_run_do_not_cost_it(patterns, expected, run, monkeypatch):
     learn, before = Trainer.learn, contents("set")
-    images = [sorted(Path("set").glob(f"{split}/*.png"))[:spoilt] for split in ("train", "val")]
-    assert all(images)
+    images = [path for pattern in patterns for path in Path("set").glob(pattern)]
 
     def spoil(trainer, batch):
-        for path in [*images[0], *images[1]] if trainer.step == 0 else []:
+        for path in images if trainer.step == 0 else []:
             path.write_bytes(b"gone")
         learn(trainer, batch)
 
     monkeypatch.setattr(Trainer, "learn", spoil)
     command = "train", *SMALL, "data.root=set", "trainer.steps=8", "output_dir=new"
-    if is_complete:
+    if expected is None:
         printed = cli(*command)
-        assert all(path.name in printed for (path,) in images)
+        assert all(path.name in printed for path in images)
     else:
-        assert "in a row cannot be read" in mistake(*command)
+        assert expected in mistake(*command)
         for path, content in before.items():
             path.write_bytes(content)
         assert "Resuming from step" in cli(*command)

@@ -170,6 +170,10 @@ def _apply(config: DictConfig, text: str, command: Command) -> None:
         OmegaConf.set_struct(node, False)
         node.pop(name, None)
         return
+    if OmegaConf.is_dict(OmegaConf.select(config, key)) and not isinstance(override.value(), dict):
+        is_argument = OmegaConf.select(config, f"{key.rpartition('.')[0]}._target_") is not None
+        if not is_argument:  # The annotation of an argument says whether it may be null.
+            raise DetectorError(f"{key} is a group of settings. Set one of them, as in {key}.NAME=VALUE.")
     try:
         OmegaConf.update(config, key, override.value(), force_add=text.startswith("+"))
     except (ConfigAttributeError, ConfigKeyError) as error:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from detector.data.audit import Audit
-from detector.drawing import class_color, save_picture, tile
+from detector.drawing import class_color, save_image, tile
 from detector.evaluation.report.pictures import draw_truth, spread
 
 MAX_POINTS = 20_000
@@ -39,12 +39,14 @@ def draw_audit(audit: Audit, folder: Path) -> None:
     )
     axes.scatter(*audit.prior_shapes.T, marker="x", color="black", label="priors or anchors")
     axes.set(
-        xscale="log", yscale="log", xlabel="width", ylabel="height", title="Box sizes as fractions of the input, by class"
+        xscale="log",
+        yscale="log",
+        xlabel="width",
+        ylabel="height",
+        title="Box sizes as fractions of the input, by class",
     )
     axes.legend(loc="lower right")
     figure.savefig(folder / "box_sizes.png", dpi=110)
 
     if len(readable := np.flatnonzero(audit.readable)):
-        save_picture(
-            tile([draw_truth(index, readable[n]) for n in spread(len(readable))]), folder / "samples.jpg"
-        )
+        save_image(tile([draw_truth(index, readable[n]) for n in spread(len(readable))]), folder / "samples.jpg")

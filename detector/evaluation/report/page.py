@@ -67,7 +67,7 @@ def _chart(title: str, points: list[dict[str, float]]) -> dict[str, Any]:
 
 
 def _polyline(x: np.ndarray, y: np.ndarray) -> str:
-    """Shares of a plot -> SVG points in a box of 100 by 100."""
+    """Fractions of a plot -> SVG points in a box of 100 by 100."""
     return " ".join(f"{100 * across:.1f},{100 * (1 - min(up, 1)):.1f}" for across, up in zip(x, y, strict=True))
 
 
