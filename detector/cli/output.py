@@ -22,8 +22,9 @@ from detector.runtime.ranks import current_process, gather
 log = logging.getLogger("detector")
 
 MAKERS_FILE = ".detector-outputs.json"  # For each output in a folder, the verb that makes it.
-RUN_FILES = ("last.pt", "best.pt", "config.yaml", "train.log", "tensorboard", "samples.jpg", "trace.json")
-RUN_FILES += EVALUATION_FILES
+RUN_FILES = (
+    "last.pt", "best.pt", "config.yaml", "train.log", "tensorboard", "samples.jpg", "trace.json", *EVALUATION_FILES,
+)  # fmt: skip
 
 
 def output_path(command: Command, settings: Settings, name: str | None = None) -> Path:

@@ -15,11 +15,11 @@ log = logging.getLogger(__name__)
 
 ARCHITECTURE = ("choices.model", "choices.backbone", "backbone", "model")
 # A fine-tuning run takes these from its own recipe.
-FROM_NEW_RECIPE = ("model.loss", "model.resize", "model.head.output_std", "model.head.object_prior")
+FROM_NEW_RECIPE: tuple[str, ...] = ("model.loss", "model.resize", "model.head.output_std", "model.head.object_prior")
 FROM_NEW_RECIPE += ("backbone.frozen_stages", "backbone.frozen_norms")
 # These belong to one start of a run, on one machine, so a resumed run does not inherit them.
-OF_ONE_START = ("output_dir", "data.mirror", "trainer.device", "trainer.workers", "trainer.cuda_graphs")
-OF_ONE_START += ("trainer.max_minutes", "trainer.profile")
+OF_ONE_START: tuple[str, ...] = ("output_dir", "data.mirror", "trainer.device", "trainer.workers")
+OF_ONE_START += ("trainer.cuda_graphs", "trainer.max_minutes", "trainer.profile")
 # A resumed run may be given other values of these. Its data is compared by content, and its length on its own.
 MAY_CHANGE = ("output_dir", "choices", "checkpoint", "data", "trainer", "evaluation")
 MAY_NOT_CHANGE = ("trainer.batch_size", "trainer.lr", "evaluation.best_by")

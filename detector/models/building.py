@@ -49,7 +49,9 @@ def build_model(
         backbone = build(settings["backbone"], without=[*BackboneKeys.__annotations__], strides=model["strides"])
     if pretrained and (weights := settings["backbone"]["weights"]) is not None:
         backbone.load_pretrained(None if weights == "default" else Path(weights).expanduser())
-    mean, std = (normalization["mean"], normalization["std"]) if normalization else (backbone.mean, backbone.std)
-    preprocessing = Preprocessing(model["size"], model["resize"], tuple(mean), tuple(std))
+    mean, std = backbone.mean, backbone.std
+    if normalization:
+        mean, std = tuple(normalization["mean"]), tuple(normalization["std"])
+    preprocessing = Preprocessing(model["size"], model["resize"], mean, std)
     head, postprocessing = partial(build, model["head"]), build(model["postprocessing"])
     return Detector(backbone, head, classes, preprocessing, postprocessing, settings)

@@ -58,7 +58,7 @@ def from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 def _run_settings(identity: dict[str, Any], steps: int) -> Settings:
     # Keys that came later are given the values under which the run was trained.
-    later = {"loader.mosaic": None, "loader.mixup": None, "trainer.steps": steps, "trainer.epochs": None}
+    later: Settings = {"loader.mosaic": None, "loader.mixup": None, "trainer.steps": steps, "trainer.epochs": None}
     if identity["model.loss._target_"] == "MultiBoxLoss":
         later |= {"model.loss.priors_per_box": None, "model.loss.localization_weight": 1.0}
     return rename_parts(unflatten(later | identity), lambda name: name if name in packaged_parts() else OWN + name)

@@ -81,7 +81,7 @@ def packaged_parts() -> dict[str, str]:
 
 def flatten(settings: Settings, prefix: str = "") -> Settings:
     """Nested dictionaries as one, with dotted keys."""
-    flat = {}
+    flat: Settings = {}
     for key, value in settings.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat

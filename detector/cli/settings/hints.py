@@ -1,6 +1,7 @@
 """Help: the keys that people use, and what a mistyped argument should have been."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import yaml
@@ -42,7 +43,7 @@ def as_yaml(settings: Settings) -> str:
     """With each list of numbers on one line."""
 
     class Dumper(yaml.SafeDumper):
-        def represent_list(self, data: list[object]) -> yaml.SequenceNode:
+        def represent_list(self, data: Iterable[object]) -> yaml.SequenceNode:
             inline = not any(isinstance(entry, dict) for entry in data)
             return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=inline)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from detector.data.index import DatasetIndex
 from detector.drawing import draw_boxes, tile
-from detector.images import ImageError, or_error, read_image
+from detector.images import ImageError, read_image
 from detector.structures import Detections
 
 SHOWN_SCORE = 0.3
@@ -26,9 +26,13 @@ def draw_detections(index: DatasetIndex, image: int, found: Detections, threshol
 
 
 def prediction_sheet(index: DatasetIndex, found: Detections) -> np.ndarray:
-    drawings = [or_error(draw_detections, index, image, found, SHOWN_SCORE) for image in spread(len(index))]
-    blank = np.full((SIDE, SIDE, 3), 128, np.uint8)  # For a file that has gone bad since the run began.
-    return tile([blank if isinstance(drawing, ImageError) else drawing for drawing in drawings])
+    drawings = []
+    for image in spread(len(index)):
+        try:
+            drawings.append(draw_detections(index, image, found, SHOWN_SCORE))
+        except ImageError:  # The file has gone bad since the run began.
+            drawings.append(np.full((SIDE, SIDE, 3), 128, np.uint8))
+    return tile(drawings)
 
 
 def spread(images: int, count: int = 12) -> Sequence[int]:
