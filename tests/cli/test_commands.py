@@ -104,6 +104,8 @@ def test_what_a_run_leaves(demo_run):
         ("train trainer=5", "trainer is a group of settings"),
         ("train model.head=null", "model.head is a group of settings"),
         ("train model.head.priors=3", "model.head.priors must be"),
+        ("train data.classes=[cat]", "data=custom has one"),
+        ("train model.head.anchors=[[1,1]]", "model=yolov2 has one"),
         ("predict conf=0.5", "Did you mean threshold?"),
         ("predict model=last.pt", "checkpoint=last.pt"),
         ("eval conf=0.5", "model.postprocessing.score_threshold"),

@@ -37,7 +37,7 @@ class Command:
         parser.add_argument("--config-dir", "-cd", type=lambda text: Path(text).expanduser().absolute())
         parser.add_argument("--multirun", "-m", action="store_true")
         parser.add_argument("--help", "-h", action="store_true")
-        parser.add_argument("--cfg", choices=["job"])
+        parser.add_argument("--cfg", "-c", choices=["job"])
         parser.add_argument("--resolve", action="store_true")  # Hydra's habit; what --cfg shows is always resolved.
         try:
             flags, overrides = parser.parse_known_args([*map(str, arguments)])
