@@ -6,7 +6,15 @@ import pytest
 from PIL import Image
 
 from detector import jpeg
-from detector.images import IMAGE_SUFFIXES, UNREADABLE_SUFFIXES, ImageError, as_picture, read_header, read_image
+from detector.images import (
+    IMAGE_SUFFIXES,
+    UNREADABLE_SUFFIXES,
+    ImageError,
+    as_picture,
+    read_header,
+    read_image,
+    read_reduced,
+)
 from tests.helpers import write
 
 SCENE = cv2.resize(np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8), (112, 80))
@@ -42,6 +50,7 @@ def read_every_way(path):
     found = read_image(path)
     assert read_header(path).displayed_size == found.shape[1::-1]
     np.testing.assert_array_equal(as_picture(Image.open(path)), found)
+    np.testing.assert_array_equal(read_reduced(path, read_header(path).orientation, 1.5)[0], found)  # As in training.
     return found
 
 

@@ -90,7 +90,7 @@ class TrainingBatches(Dataset[list[Batch]]):
     def _paint(self, first: int, rng: np.random.Generator, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One bad file must not cost a run, so the next image stands in for it. Many in a row mean a lost disk."""
         index = self.index
-        for image in np.arange(first, first + MAX_STAND_INS) % len(index):
+        for image in (n % len(index) for n in range(first, first + MAX_STAND_INS)):
             rows = index.starts[image] + np.flatnonzero(self.trainable[index.rows(image)])
             file = index.paths[image], index.orientations[image], index.image_sizes[image]
             try:

@@ -53,23 +53,23 @@ def settle_sizes(images: Sequence[LabelledImage], others: Iterable[LabelledImage
     Images with the same two sizes are judged together. Those among `others` count too, so that a split gets the same
     boxes whether it is loaded alone or with the rest.
     """
-    doubtful = [image for image in images if _two_sizes(image)]
+    doubtful = {image: sizes for image in images if (sizes := _two_sizes(image))}
     if not doubtful:
         return []
     stated_sizes = {str(image.stated_size) for image in doubtful}
     witnesses = [image for image in others if str(image.stated_size) in stated_sizes]
     read_frames(Split("stated sizes", witnesses), [])
-    groups = defaultdict(list)
+    far_corners: dict[tuple[Size, Size], list[tuple[float, float]]] = defaultdict(list)
     for image in {(image.path, image.label_file): image for image in [*witnesses, *doubtful]}.values():
-        groups[_two_sizes(image)] += [entry[1][2:] for entry in image.objects]
-    verdicts = {sizes: _drawn_at(*sizes, np.array(corners)) for sizes, corners in groups.items() if sizes}
+        if sizes := _two_sizes(image):
+            far_corners[sizes] += [entry[1][2:] for entry in image.objects]
+    verdicts = {sizes: _drawn_at(*sizes, np.array(corners)) for sizes, corners in far_corners.items()}
 
     problems = []
-    for image in doubtful:
-        stated, real = sizes = _two_sizes(image) or ((), ())
-        if verbatim or verdicts[sizes] == "real":
+    for image, (stated, real) in doubtful.items():
+        if verbatim or verdicts[stated, real] == "real":
             outcome = "the boxes are taken to be in the image's own pixels"
-        elif verdicts[sizes] == "stated":
+        elif verdicts[stated, real] == "stated":
             outcome = "the boxes fit the stated size, and are scaled to the image"
             x, y = real[0] / stated[0], real[1] / stated[1]
             image.objects = [

@@ -37,10 +37,10 @@ def match_images(index: DatasetIndex, ids: Sequence[int | float | str]) -> np.nd
     """Returns the position in the split of the image that each id stands for."""
     own_ids = index.coco_ids if index.states_image_ids else index.ids
     exact, loose = defaultdict(list), defaultdict(list)
-    for image, (id, path) in enumerate(zip(map(id_text, own_ids.tolist()), index.paths.tolist(), strict=True)):
-        exact[id].append(image)
+    for image, (own_id, path) in enumerate(zip(map(id_text, own_ids.tolist()), index.paths.tolist(), strict=True)):
+        exact[own_id].append(image)
         if not index.states_image_ids:
-            stem = PurePath(path).stem or id
+            stem = PurePath(path).stem or own_id
             number = str(int(stem)) if stem.isdecimal() or _VOC_NUMBER.fullmatch(stem) else stem
             for spelling in {stem, PurePath(path).name, number}:
                 loose[spelling].append(image)

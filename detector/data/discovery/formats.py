@@ -75,7 +75,7 @@ class LabelFiles:
         """The format to read: the declared one, or else the one that the folder holds."""
         root, readable = self.folder.root, [name for name in FORMATS if name in self.certain]
         foreign = [name for name in self.certain if name not in FORMATS]
-        if declared in readable:
+        if declared and declared in readable:
             return declared
         if foreign and not readable:
             raise DetectorError(

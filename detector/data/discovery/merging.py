@@ -11,7 +11,8 @@ def merge(splits: Sequence[Split]) -> Split:
     """Two files that label one image are a fault of that image, unless they label different classes."""
     joined = Split.join(splits)
     if len(joined.images) < sum(len(split.images) for split in splits):
-        classes, versions = defaultdict(set), defaultdict(list)
+        classes: dict[str, set[str]] = defaultdict(set)
+        versions = defaultdict(list)
         for split in splits:
             for image in split.images:
                 classes[image.label_file].update(entry[0] for entry in image.objects)

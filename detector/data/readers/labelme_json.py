@@ -21,7 +21,7 @@ def read_labelme_json(image: LabelledImage, problems: list[Problem]) -> str:
         image.faults.append(str(error))
         return ""
     image.stated_size = content.get("imageWidth"), content.get("imageHeight")
-    outlines = defaultdict(list)
+    outlines: dict[tuple[str, str | int], list[tuple[float, float]]] = defaultdict(list)
     for number, shape in enumerate(content["shapes"], start=1):
         try:
             name, kind = clean_name(shape["label"]), shape.get("shape_type") or "polygon"
