@@ -146,6 +146,18 @@ def test_a_folder_that_cannot_be_opened_is_named(check, monkeypatch):
     assert "lost+found/: not used, because the folder cannot be opened" in check(YOLO | {"lost+found/": ""}).warnings
 
 
+@pytest.mark.parametrize("folder", ["#recycle", "$RECYCLE.BIN", ".Trash-1000"])
+def test_deleted_files_are_not_trained_on(folder, check):
+    found = check(VOC | {f"{folder}/train/a.jpg": IMAGE, f"{folder}/train/a.xml": voc_xml(DOG)})
+    assert found.used_for("unused") == [f"{folder}/train/a.jpg"]
+
+
+def test_an_image_that_is_labelled_in_another_format_is_no_background(check):
+    found = check(YOLO | {"images/train/a.jpg": IMAGE, "labels/train/a.xml": voc_xml(DOG)}, format="yolo")
+    assert found.used_for("train") == TRAINED
+    assert "a.jpg: not used, because its labels are in another format (labels/train/a.xml)" in found.warnings
+
+
 def test_a_folder_of_backgrounds_needs_no_label_files(check):
     found = check(YOLO | {"images/train/backgrounds/a.jpg": IMAGE})
     assert found.uses["images/train/backgrounds/a.jpg"] == "train"

@@ -72,6 +72,12 @@ def test_a_hold_out_stands_in_for_such_a_val_split(files, check):
     assert "passed over: val" in found.warnings
 
 
+def test_a_folder_beside_train_that_is_no_known_split_is_not_pooled_in_silence(check):
+    files = {path.replace("val/", "dev/"): content for path, content in VOC.items()}
+    assert "dev/v1.jpg: it is outside the train folder but is pooled with it" in check(files).warnings
+    assert check(files, train="train", eval="dev").used_for("val") == ["dev/v1.jpg"]
+
+
 def test_a_test_folder_that_the_yaml_leaves_out_takes_one_line(check):
     files = {f"images/test/{n}.jpg": IMAGE for n in range(9)} | {f"labels/test/{n}.txt": DOG_ROW for n in range(9)}
     found = check(YOLO | files)

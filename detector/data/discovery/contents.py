@@ -10,7 +10,7 @@ from functools import partial
 from detector.data.discovery.declarations import Declaration, class_names
 from detector.data.discovery.folder import Folder, folder_of, split_in_name, split_of, stem_of, suffix_of
 from detector.data.discovery.formats import LabelFiles
-from detector.data.discovery.matching import ImageFinder, name_key
+from detector.data.discovery.matching import ImageFinder, name_key, place_of
 from detector.data.discovery.pairing import pair
 from detector.data.labels import LabelError, LabelledImage, Problem, Split
 from detector.data.readers.coco_json import NOT_CLASSES, read_coco_json
@@ -113,9 +113,9 @@ class Contents:
             self.category_ids = {name: id for id, name in enumerate(names, start=1)}
         else:
             self.category_ids = {name: int(name) + 1 for image in self.images.values() for name, *_ in image.objects}
-        self._add_backgrounds(pairs)
+        self._add_backgrounds(pairs, label_files)
 
-    def _add_backgrounds(self, pairs: dict[str, str]) -> None:
+    def _add_backgrounds(self, pairs: dict[str, str], label_files: LabelFiles) -> None:
         """In a YOLO set an image with no label file has no objects, unless its labels seem to be lost or elsewhere."""
         bare = [f for f in self.finder.images if f not in self.images and folder_of(f) not in self.folder.outputs]
         if not bare:
@@ -124,6 +124,12 @@ class Contents:
         labelled = Counter(folder_of(found) for found in pairs.values() if found in real)
         lost = {name_key(stem_of(file), True): file for file, found in pairs.items() if found not in real}
         twins = {found.rpartition(".")[0]: found for found in pairs.values() if found in real}
+        foreign = {
+            (place_of(folder_of(file)), stem_of(file)): file
+            for format, files in label_files.certain.items()
+            if format != "yolo"
+            for file in files
+        }
 
         def objection(file: str) -> str | None:
             place, no_labels = folder_of(file), "no image in its folder has a label file"
@@ -133,6 +139,8 @@ class Contents:
                 return f"{no_labels} (an empty one would mark a background)"
             if label := lost.get(name_key(stem_of(file), True)):
                 return f"it has no label file, but one with no image has its name ({label})"
+            if label := foreign.get((place_of(place), stem_of(file))):
+                return f"its labels are in another format ({label})"
             if twin := twins.get(file.rpartition(".")[0]):
                 return f"the label file of its name goes with another image ({twin})"
             return None

@@ -22,6 +22,7 @@ ANY_IMAGE_SUFFIX = frozenset((*IMAGE_SUFFIXES, *UNREADABLE_SUFFIXES))
 OUTPUT_MARKER = ".detector"  # Marks the folders that we have written into.
 _CONTENT = "images?|imgs?|labels?|annotations?|data|set"
 _SPLIT_FOLDER = re.compile(rf"(?:(?:obj|{_CONTENT})[-_ ])?({'|'.join(SPLIT_WORDS)})(?:[-_ ]?(?:\d+|{_CONTENT}))?")
+_SYSTEM_FOLDERS = {"@eadir", "#recycle", "@recycle", "$recycle.bin", "#snapshot", "@recently-snapshot"}
 _DEVKIT_OTHER_TASKS = {"SegmentationClass", "SegmentationObject", "Segmentation", "Layout", "Action"}
 
 
@@ -68,6 +69,8 @@ class Folder:
             if entry.is_dir():
                 if in_devkit and name in _DEVKIT_OTHER_TASKS:
                     own_reason = "it is for another task than detection"
+                elif self._complete and name.lower() in _SYSTEM_FOLDERS:
+                    own_reason = "it is among a disk's thumbnails or deleted files"
                 if self._complete and not os.access(entry.path, os.R_OK | os.X_OK):
                     self.set_aside[f"{file}/"] = "the folder cannot be opened"
                 elif self._complete or not own_reason:

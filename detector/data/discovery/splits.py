@@ -110,6 +110,10 @@ class SplitFinder:
                 members[name].append(image)
         # A folder called `train` among others that are no splits is more likely a class.
         if len(members) == 1 and sum(map(len, members.values())) < len(self._images) and "train" in members:
+            train = {*members["train"]}
+            other = next(image.path for image in self._images.values() if image not in train)
+            cause = "it is outside the train folder but is pooled with it; data.train and data.eval can name the splits"
+            self.contents.problems.append(Problem(other, cause, "warning"))
             return {}
         # A training folder that has lost its labels must not be replaced by the other splits.
         folders = self.contents.finder.by_folder.keys() - self.folder.outputs
