@@ -89,7 +89,7 @@ def test_every_label_and_image_is_used_or_reported(layout, seed, tmp_path, check
             assert file not in found.summary["unused"]
         else:
             reason = found.summary["unused"].get(file, "")
-            assert is_reported(file, found, root) or reason.startswith(("its image is not used", "it is hidden")), file
+            assert is_reported(file, found, root) or reason.startswith("its image is not used"), file
     if not label_path:  # Each image of a COCO file is found, or is an error.
         used = sum(use != "unused" for use in found.uses.values())
         assert used == sum(map(len, STEMS.values())) or found.errors

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from detector.data.discovery.contents import Contents
 from detector.data.discovery.declarations import USUAL_STEMS
 from detector.data.discovery.folder import folder_of, is_image, split_of, stem_of, suffix_of
-from detector.data.discovery.formats import LABEL_SUFFIXES, LabelFiles
+from detector.data.discovery.formats import LABEL_SUFFIXES, LabelFiles, format_of
 from detector.data.labels import Problem, Split
 
 MAX_NAMED = 3  # A folder with more files than this, all unused for one reason, is reported as a whole.
@@ -24,7 +24,9 @@ def account(contents: Contents, label_files: LabelFiles, format: str, roles: Seq
     used = {*map(folder.relative, paths)} | contents.used_files
 
     named = {file: _why_image(contents, file) for file in folder.every_image() if file not in used}
-    named |= {file: reason for file, reason in folder.set_aside.items() if is_image(file) or file.endswith("/")}
+    for file, reason in folder.set_aside.items():
+        if is_image(file) or file.endswith("/") or format_of(folder, file) == format:
+            named[file] = reason
     quiet = dict(folder.set_aside)  # These get no warning.
     if others := [file for files in folder.files.values() for file in files if file not in used and file not in named]:
         image_of = {folder.relative(image.label_file): file for file, image in contents.images.items()}

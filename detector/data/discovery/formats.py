@@ -130,7 +130,9 @@ class LabelFiles:
 
 
 def format_of(folder: Folder, file: str) -> str | None:
-    start, suffix = _start_of(folder, file), suffix_of(file)
+    if (suffix := suffix_of(file)) not in _SIGNS:
+        return None
+    start = _start_of(folder, file)
     format = next((name for name, sign in _SIGNS[suffix].items() if re.search(sign, start, re.DOTALL)), None)
     # A long list of categories may come first. A file that holds nothing else is Label Studio's notes.json.
     if not format and suffix == ".json" and re.search(r'"categories"\s*:\s*\[', start):
