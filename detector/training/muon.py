@@ -6,10 +6,12 @@ channels of a network with no BatchNorm fall silent for good. Muon's steps sprea
 
 import math
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.sgd import sgd
 
 # Five rounds of x -> ax + bx^3 + cx^5 take any singular value between 0.003 and 1 to about 1.
 NEWTON_SCHULZ, ROUNDS = (3.4445, -4.7750, 2.0315), 5
@@ -35,30 +37,27 @@ class Muon(torch.optim.AdamW):
         return super().step(closure)
 
     def _update(self, weights: list[Any], lr: Tensor, momentum: float, weight_decay: float) -> None:
-        """Each `_foreach_` call is one operation on a whole list of tensors."""
-        good = self.found_inf == 0
-        updates = [weight.grad.nan_to_num_() for weight in weights]  # A bad step multiplies by 0, but 0 x NaN is NaN.
+        """Muon is SGD with its update orthogonalized halfway, so it calls SGD's fused kernel before and after."""
+        gradients = [weight.grad for weight in weights]
         for weight in weights:
             weight.grad = None  # AdamW then passes over it.
             if not self.state[weight]:  # AdamW cannot load a state that has no `step`.
                 self.state[weight].update(exp_avg=torch.zeros_like(weight), step=lr.new_zeros(()))
         averages = [self.state[weight]["exp_avg"] for weight in weights]
+        fused_sgd = partial(sgd, fused=True, found_inf=self.found_inf, dampening=0, maximize=False)
 
-        # 1. Nesterov momentum.
-        torch._foreach_mul_(updates, torch.where(good, self.grad_scale.reciprocal(), 0))
-        torch._foreach_mul_(averages, torch.where(good, momentum, 1))
-        torch._foreach_add_(averages, updates, alpha=1 - momentum)
-        torch._foreach_lerp_(updates, averages, momentum)
+        # 1. Nesterov momentum, which a learning rate of -1 adds to zeros. The average takes 1 - momentum of a gradient.
+        updates, scale = list(torch._foreach_mul(averages, 0)), self.grad_scale / (1 - momentum)
+        fused_sgd(
+            updates, gradients, averages, grad_scale=scale, lr=-1, momentum=momentum, nesterov=True, weight_decay=0
+        )
 
-        # 2. Give every direction the same length.
+        # 2. Give every direction the same length. An orthogonal matrix has an RMS of 1 / sqrt(its long side).
         orthogonalize_(updates, for_gpu=lr.device.type != "cpu")
-
-        # 3. Decay the weights and take the step. An orthogonal matrix has an RMS of 1 / sqrt(its long side).
-        lr = lr * good
         torch._foreach_mul_(updates, [ADAMW_RMS * math.sqrt(max(_matrix_shape(update))) for update in updates])
-        torch._foreach_mul_(updates, lr)
-        torch._foreach_mul_(weights, 1 - lr * weight_decay)
-        torch._foreach_sub_(weights, updates)
+
+        # 3. Decay the weights and take the step.
+        fused_sgd(weights, updates, [None] * len(weights), lr=lr, momentum=0, nesterov=False, weight_decay=weight_decay)
 
 
 def orthogonalize_(tensors: list[Tensor], for_gpu: bool) -> None:

@@ -56,14 +56,15 @@ class RoundedMatmuls(TorchDispatchMode):
 
 
 class Operators(TorchDispatchMode):
-    """Lists the operators that do work, which views do not. Matrix products are left undone, to save time."""
+    """Counts the operators that do work, which views do not. Matrix products are left undone, to save time."""
 
     def __init__(self):
         super().__init__()
         self.count, self.product_types = 0, set()
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        self.count += not operator.is_view
+        # A GPU fuses a `_foreach_` call only if its tensors are dense and laid out alike. Muon's copies are not.
+        self.count += len(args[0]) if operator.overloadpacket.__name__ == "_foreach_copy_" else not operator.is_view
         if operator.overloadpacket.__name__ in MATMULS:
             self.product_types.add(args[-1].dtype)
             return args[-1].new_zeros(*args[-2].shape[:-1], args[-1].shape[-1])
