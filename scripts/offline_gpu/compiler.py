@@ -78,7 +78,7 @@ class OfflineCompiler:
                 autotuner._precompile_config(autotuner.configs[0])  # The others differ only in block sizes and warps.
         return len(kernels)
 
-    def _compile(self, traced: fx.GraphModule, inputs: Sequence[Any], **options: Any) -> Callable[[list[Any]], Any]:
+    def _compile(self, traced: fx.GraphModule, inputs: Sequence[Any], **options: Any) -> Any:
         code = _generate(self.card, traced, inputs, options)
         graph = Graph(self.card, traced, code, bool(options.get("is_backward")))
         self.graphs.append(graph)

@@ -44,7 +44,9 @@ def interpret_loss(card: Card, overrides: Sequence[str]) -> str:
             with torch.compiler.set_stance("fail_on_recompile" if compiler.graphs else "default"):
                 found, expected = compiled(**arguments), eager(**arguments)
             torch.testing.assert_close(found, expected, rtol=1e-4, atol=0)
-            gradients = [torch.autograd.grad(sum(loss.sums.values()), raw) for loss in (found, expected)]
+            gradients = [
+                torch.autograd.grad(sum(loss.sums.values(), torch.zeros(())), raw) for loss in (found, expected)
+            ]
             # The interpreter truncates to bf16 where torch rounds, and some gradients are the sum of two such values.
             torch.testing.assert_close(*gradients, rtol=3 * torch.finfo(raw.dtype).eps, atol=1e-4)
     return f"the loss's {len(compiler.kernels())} interpreted kernels match eager"
