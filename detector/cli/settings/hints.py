@@ -1,6 +1,7 @@
 """Help: the keys that people use, and what a mistyped argument should have been."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import yaml
@@ -42,7 +43,7 @@ def as_yaml(settings: Settings) -> str:
     """With each list of numbers on one line."""
 
     class Dumper(yaml.SafeDumper):
-        def represent_list(self, data: list[object]) -> yaml.SequenceNode:
+        def represent_list(self, data: Iterable[object]) -> yaml.SequenceNode:
             inline = not any(isinstance(entry, dict) for entry in data)
             return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=inline)
 
@@ -92,6 +93,10 @@ def for_flag(command: Command, flag: str, keys: list[str]) -> str:
 def for_unknown_key(command: Command, key: str, keys: list[str]) -> str:
     if key.rpartition(".")[2] == "resume":
         return f"There is no setting '{key}'. {RESUMING}"
+    group, name = key.partition(".")[0], key.rpartition(".")[2]
+    for path in sorted(CONFIG_FOLDER.glob("*/*.yaml")) if group in ("data", "model") else []:
+        if path.parent.name == group and f"  {name}:" in path.read_text() and not _nearest(key, keys):
+            return f"There is no setting '{key}' here. {group}={path.stem} has one called {name}."
     nearest = _nearest(key, keys)
     hint = f"Did you mean {nearest}?" if nearest else suggest(key, [*keys, *command.groups])
     return f"There is no setting '{key}'. {hint if hint.startswith('Did') else '--help lists them all.'}"
