@@ -38,7 +38,7 @@ UNREADABLE_SUFFIXES = (
 MAX_PIXELS = 150_000_000
 MAX_BYTES = 1 << 30
 Result = TypeVar("Result")
-PictureSource = str | Path | Image.Image | np.ndarray
+ImageSource = str | Path | Image.Image | np.ndarray
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _ENDINGS = {"JPEG": jpeg.END, "MPO": jpeg.END, "JPEG2000": jpeg.END, "PNG": b"IEND\xaeB`\x82", "GIF": b"\0;"}
@@ -115,7 +115,7 @@ def read_reduced(path: str | Path, orientation: int, at_most: float) -> tuple[np
         return turn(_decode_with_opencv(jpeg.complete(data), flags), orientation), factor
 
 
-def as_picture(source: PictureSource) -> np.ndarray:
+def as_image(source: ImageSource) -> np.ndarray:
     """Converts a file, a PIL image, or a grey, RGB or RGBA array to upright (H, W, 3) RGB uint8."""
     if isinstance(source, str | Path):
         return read_image(source)

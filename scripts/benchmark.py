@@ -37,7 +37,7 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, help="default: 32; on a CPU, 4 for the stages that run a network")
     parser.add_argument("--classes", type=int, default=20, help="for the losses and nms")
     parser.add_argument("--boxes", type=int, help="random boxes an image in place of VOC's, for the losses and nms")
-    parser.add_argument("--megapixels", type=float, help="enlarge the loader's pictures to this")
+    parser.add_argument("--megapixels", type=float, help="enlarge the loader's images to this")
     parser.add_argument("--set", nargs="+", default=[], dest="overrides", metavar="KEY=VALUE", help="train.py's keys")
     options = vars(parser.parse_args())
     stage = options.pop("stage")

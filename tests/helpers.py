@@ -71,7 +71,7 @@ def index_of(images, classes):
         )
         for n, objects in enumerate(images)
     ]
-    return build_index(Split("test", entries), classes, [], pictures=False)
+    return build_index(Split("test", entries), classes, [], needs_images=False)
 
 
 def detections_of(rows):

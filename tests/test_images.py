@@ -10,7 +10,7 @@ from detector.images import (
     IMAGE_SUFFIXES,
     UNREADABLE_SUFFIXES,
     ImageError,
-    as_picture,
+    as_image,
     read_header,
     read_image,
     read_reduced,
@@ -49,7 +49,7 @@ def distance(a, b):
 def read_every_way(path):
     found = read_image(path)
     assert read_header(path).displayed_size == found.shape[1::-1]
-    np.testing.assert_array_equal(as_picture(Image.open(path)), found)
+    np.testing.assert_array_equal(as_image(Image.open(path)), found)
     np.testing.assert_array_equal(read_reduced(path, read_header(path).orientation, 1.5)[0], found)  # As in training.
     return found
 
@@ -117,7 +117,7 @@ def test_16_bit_files_give_the_same_image_however_many_bits_they_use(pixels, bit
     deep = pixels.astype(np.uint16) << bits - 8
     cv2.imwrite(path := tmp_path / f"a.{suffix}", np.atleast_3d(deep)[..., ::-1])
     assert distance(read_every_way(path), np.atleast_3d(pixels)) == 0
-    assert distance(as_picture(deep), np.atleast_3d(pixels)) == 0
+    assert distance(as_image(deep), np.atleast_3d(pixels)) == 0
 
 
 @pytest.mark.parametrize("scale", [1 / 255, 1, 16])
@@ -145,8 +145,8 @@ def test_ink_on_a_transparent_ground_stays_visible(ink, ground, mode, suffix, tm
     drawing[..., 3] = 255 * np.eye(8)
     Image.fromarray(drawing).convert(mode).save(path := tmp_path / f"a.{suffix}")
     expected = np.where(np.eye(8), ink, ground)[..., None]
-    assert distance(read_every_way(path), expected) == distance(as_picture(drawing), expected) == 0
+    assert distance(read_every_way(path), expected) == distance(as_image(drawing), expected) == 0
 
 
 def test_an_unused_alpha_channel_hides_nothing():
-    assert distance(as_picture(np.dstack([SCENE, 0 * GREY])), SCENE) == 0
+    assert distance(as_image(np.dstack([SCENE, 0 * GREY])), SCENE) == 0

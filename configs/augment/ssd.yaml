@@ -4,7 +4,7 @@ window:
   _target_: detector.data.augment.windows.SSDWindow
   zoom_out_probability: 0.5
   max_zoom_out: 4.0
-  min_ious: [null, 0.0, 0.1, 0.3, 0.5, 0.7, 0.9] # null keeps the whole picture.
+  min_ious: [null, 0.0, 0.1, 0.3, 0.5, 0.7, 0.9] # null keeps the whole image.
   min_side: 0.3
   max_aspect: 2.0
   tries: 50

@@ -36,7 +36,7 @@ def _score_files(command: Command) -> Result:
     if not path.is_dir() and not (path.is_file() and path.suffix.lower() == ".json"):
         raise DetectorError(f"detections must be a folder of devkit results or a COCO .json file, unlike {path}.")
     output = OutputFolder(command, settings, [METRICS_FILE, REPORT_FILE])
-    (index,) = build(settings["data"]).load("eval", pictures=False)
+    (index,) = build(settings["data"]).load("eval", needs_images=False)
     detections = read_devkit(path, index) if path.is_dir() else read_coco_results(path, index)
     return Result(_finish(settings, output, index, detections), None, output.path, settings)
 

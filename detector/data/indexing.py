@@ -19,13 +19,15 @@ OVERSHOOT_SHARE, OVERSHOOT_PIXELS = 0.05, 2
 
 
 @collector_paused()
-def build_index(split: Split, classes: Sequence[str], problems: list[Problem], pictures: bool = True) -> DatasetIndex:
+def build_index(
+    split: Split, classes: Sequence[str], problems: list[Problem], needs_images: bool = True
+) -> DatasetIndex:
     """Whatever is wrong is added to `problems`, and faulty boxes are left out.
 
-    With `pictures` off, an image may be missing unless its boxes need its size.
+    With `needs_images` off, an image may be missing unless its boxes need its size.
     """
     images = split.images
-    read_frames(split, problems, pictures)
+    read_frames(split, problems, needs_images)
     frames = [image.frame for image in images]
     image_sizes, orientations = np.split(np.array(frames, np.int64).reshape(-1, 3), [2], axis=1)
 
@@ -97,7 +99,7 @@ def build_index(split: Split, classes: Sequence[str], problems: list[Problem], p
     )
 
 
-def read_frames(split: Split, problems: list[Problem], pictures: bool = True) -> None:
+def read_frames(split: Split, problems: list[Problem], needs_images: bool = True) -> None:
     """Sets each image's `frame` from its header, unless it has one."""
     images = [image for image in split.images if image.frame is None]
     if not images:
@@ -105,17 +107,17 @@ def read_frames(split: Split, problems: list[Problem], pictures: bool = True) ->
     with progress(f"Checking {split.name}", len(images)) as advance:
         headers = map_files(partial(or_error, read_header), [image.path for image in images])
         for image, header in zip(images, headers, strict=True):
-            image.frame = _frame(image, header, problems, pictures)
+            image.frame = _frame(image, header, problems, needs_images)
             advance(1)
 
 
 def _frame(
-    image: LabelledImage, header: Header | ImageError, problems: list[Problem], pictures: bool
+    image: LabelledImage, header: Header | ImageError, problems: list[Problem], needs_images: bool
 ) -> tuple[int, int, int]:
     """The width, height and orientation of the image that the boxes were drawn on."""
     problems += [Problem(image.label_file, fault) for fault in image.faults]
     if isinstance(header, ImageError):
-        if image.path and (pictures or image.in_fractions):
+        if image.path and (needs_images or image.in_fractions):
             problems.append(Problem(image.path, f"{header.cause}; its labels are in {image.label_file}"))
         return 0, 0, UPRIGHT
     if image.stated_size == header.stored_size != header.displayed_size:

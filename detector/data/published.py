@@ -46,6 +46,7 @@ VOC_ARCHIVES = {
     "2007/test": Archive(f"{_VOC_HOST}/voc2007/VOCtest_06-Nov-2007.tar", "b6e924de25625d8de591ea690078ad9f"),
 }
 COCO_HOST = "http://images.cocodataset.org"
+_OWN_DATA = ("data.yaml", "obj.data", "classes.txt", "images", "labels", "train", "valid")
 
 
 class _Published(DataSource):
@@ -65,6 +66,15 @@ class _Published(DataSource):
                 del joined["val"]
         return Labels(classes, splits, joined)
 
+    def _provide(self, archive: Archive, marker: Path) -> None:
+        """Downloads into `root`, unless that is plainly a data set of the user's own."""
+        if not marker.exists() and (sign := next((name for name in _OWN_DATA if (self.root / name).exists()), None)):
+            raise DetectorError(
+                f"{self.root} holds {sign}, so {type(self).__name__} is not downloaded into it. For your own data, add "
+                "data=custom. Otherwise set data.root to another folder."
+            )
+        archive.provide(marker, self.root, self.mirror)
+
     def _needed(self, roles: Sequence[Role]) -> list[str]:
         return list(dict.fromkeys(name for role in roles for name in self.names[role]))
 
@@ -72,17 +82,17 @@ class _Published(DataSource):
 class VOC(_Published):
     """`root` holds VOCdevkit/. Splits are named like `2007/trainval`."""
 
-    def fetch(self, roles: Sequence[Role], pictures: bool = True) -> None:
+    def fetch(self, roles: Sequence[Role], needs_images: bool = True) -> None:
         for name in self._needed(roles):
             listing = self._listing(name)
             if not listing.exists():
                 require_choice("A VOC split", name, VOC_ARCHIVES)
                 if (self.root / listing.parents[2].name).is_dir() or (self.root / "JPEGImages").is_dir():
                     raise DetectorError(f"data.root must be the folder that holds VOCdevkit/, unlike {self.root}.")
-                VOC_ARCHIVES[name].provide(listing, self.root, self.mirror)
+                self._provide(VOC_ARCHIVES[name], listing)
 
     @collector_paused()
-    def read(self, roles: Sequence[Role], pictures: bool = True) -> Labels:
+    def read(self, roles: Sequence[Role], needs_images: bool = True) -> Labels:
         splits = {name: Split(f"VOC{name}", self._read_split(name)) for name in self._needed(roles)}
         return self._gather(list(VOC_CLASSES), splits, roles)
 
@@ -103,17 +113,17 @@ class VOC(_Published):
 class COCO(_Published):
     """`root` holds annotations/ and a folder for each split, named like `val2017`."""
 
-    def fetch(self, roles: Sequence[Role], pictures: bool = True) -> None:
+    def fetch(self, roles: Sequence[Role], needs_images: bool = True) -> None:
         for name in self._needed(roles):
             if not self._annotations(name).exists():
                 require_choice("A COCO split", name, ["train2017", "val2017", "train2014", "val2014"])
             labels = Archive(f"{COCO_HOST}/annotations/annotations_trainval{name[-4:]}.zip")
-            labels.provide(self._annotations(name), self.root, self.mirror)
-            if pictures:
-                Archive(f"{COCO_HOST}/zips/{name}.zip").provide(self.root / name, self.root, self.mirror)
+            self._provide(labels, self._annotations(name))
+            if needs_images:
+                self._provide(Archive(f"{COCO_HOST}/zips/{name}.zip"), self.root / name)
 
     @collector_paused()
-    def read(self, roles: Sequence[Role], pictures: bool = True) -> Labels:
+    def read(self, roles: Sequence[Role], needs_images: bool = True) -> Labels:
         problems: list[Problem] = []
         splits = {
             name: read_coco_json(self._annotations(name), name, f"{self.root / name}/".__add__, problems)

@@ -36,7 +36,7 @@ class Shapes(DataSource):
         self.counts = {"train": train_images, "test": test_images}
         self.size = size
 
-    def fetch(self, roles: Sequence[Role], pictures: bool = True) -> None:
+    def fetch(self, roles: Sequence[Role], needs_images: bool = True) -> None:
         if self.root.exists():
             return
         self.root.parent.mkdir(parents=True, exist_ok=True)
@@ -48,11 +48,11 @@ class Shapes(DataSource):
                 self._generate(staging)
                 staging.rename(self.root)
 
-    def read(self, roles: Sequence[Role], pictures: bool = True) -> Labels:
+    def read(self, roles: Sequence[Role], needs_images: bool = True) -> Labels:
         folder = Custom(
             str(self.root), "voc", "train", None, "test", classes=None, holdout=0.2, holdout_seed=0, split_rule=2
         )
-        return folder.read(roles, pictures)
+        return folder.read(roles, needs_images)
 
     def _generate(self, folder: Path) -> None:
         for stream, (split, count) in enumerate(self.counts.items()):

@@ -24,20 +24,20 @@ class DataSource:
     def can_train(self) -> bool:
         return True
 
-    def fetch(self, roles: Sequence[Role], pictures: bool = True) -> None:
+    def fetch(self, roles: Sequence[Role], needs_images: bool = True) -> None:
         """Downloads or generates whatever these roles need and the disk lacks."""
 
-    def read(self, roles: Sequence[Role], pictures: bool = True) -> Labels:
+    def read(self, roles: Sequence[Role], needs_images: bool = True) -> Labels:
         raise NotImplementedError
 
-    def load(self, *roles: Role, pictures: bool = True) -> list[Any]:
+    def load(self, *roles: Role, needs_images: bool = True) -> list[Any]:
         """A checked `DatasetIndex` for each role. Any fault that would change what is learnt or scored is an error.
 
         The entry for "val" is None if there is no such split, and is the entry for "eval" if they are one split.
         """
-        self.fetch(roles, pictures)
-        labels = self.read(roles, pictures)
-        indexes = index_roles(self.root, labels, pictures)
+        self.fetch(roles, needs_images)
+        labels = self.read(roles, needs_images)
+        indexes = index_roles(self.root, labels, needs_images)
         problems = dict.fromkeys(labels.problems)
         if warnings := [problem for problem in problems if problem.severity == "warning"]:
             log.warning("In the data:\n%s", list_problems(warnings))
@@ -53,18 +53,18 @@ class DataSource:
 
 
 @collector_paused()
-def index_roles(root: Path, labels: Labels, pictures: bool = True) -> dict[Role, DatasetIndex]:
+def index_roles(root: Path, labels: Labels, needs_images: bool = True) -> dict[Role, DatasetIndex]:
     """Packs each role's split, and adds to `labels.problems` what the checks for training and `check` find."""
     problems = labels.problems
     splits = {id(split): split for split in labels.roles.values()}
     for split in splits.values():
-        read_frames(split, problems, pictures)
+        read_frames(split, problems, needs_images)
     images = list(dict.fromkeys(image for split in splits.values() for image in split.images))
     others = (image for split in labels.splits.values() for image in split.images)
     problems += checks.drop_repeated_boxes(images, labels.verbatim)
     problems += checks.boxes_in_fractions(images, labels.verbatim)
     problems += checks.settle_sizes(images, others, labels.verbatim)
-    packed = {key: build_index(split, labels.classes, problems, pictures) for key, split in splits.items()}
+    packed = {key: build_index(split, labels.classes, problems, needs_images) for key, split in splits.items()}
     indexes = {role: packed[id(split)] for role, split in labels.roles.items()}
     empty = [role for role, split in labels.roles.items() if not split.is_labelled()]
     if empty and not any(problem.severity == "error" for problem in problems):  # Such an error would be the cause.
@@ -72,7 +72,7 @@ def index_roles(root: Path, labels: Labels, pictures: bool = True) -> dict[Role,
     if "train" in indexes:
         problems += checks.untrained_classes(str(root), indexes["train"]) + checks.misspelt_classes(images)
         # The grouped hold-out has compared its images already.
-        if pictures and len(packed) > 1 and (labels.verbatim or all(s.name != HOLD_OUT for s in splits.values())):
+        if needs_images and len(packed) > 1 and (labels.verbatim or all(s.name != HOLD_OUT for s in splits.values())):
             problems += checks.leaks(list(packed.values()))
     return indexes
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from detector.drawing import draw_boxes
-from detector.images import PictureSource, as_picture
+from detector.images import ImageSource, as_image
 from detector.inference.detect import Detect, default_batch_size
 from detector.models.backbones.base import Backbone
 from detector.models.checkpoint import read_checkpoint, restore_model
@@ -29,10 +29,10 @@ class Prediction(NamedTuple):
     labels: np.ndarray  # (N,), positions in the predictor's classes
     names: list[str]
 
-    def draw(self, image: PictureSource) -> np.ndarray:
+    def draw(self, image: ImageSource) -> np.ndarray:
         """The image with these boxes on it, as RGB."""
         names = dict(zip(self.labels.tolist(), self.names, strict=True))
-        return draw_boxes(as_picture(image), self.boxes, self.labels, names, self.scores)
+        return draw_boxes(as_image(image), self.boxes, self.labels, names, self.scores)
 
 
 class Predictor:
@@ -45,14 +45,14 @@ class Predictor:
         self.batch_size = batch_size or default_batch_size(self.model.mean.device)
 
     @overload
-    def __call__(self, images: PictureSource) -> Prediction: ...
+    def __call__(self, images: ImageSource) -> Prediction: ...
     @overload
-    def __call__(self, images: list[PictureSource] | tuple[PictureSource, ...]) -> list[Prediction]: ...
+    def __call__(self, images: list[ImageSource] | tuple[ImageSource, ...]) -> list[Prediction]: ...
     def __call__(self, images):  # type: ignore[no-untyped-def]
         """A path, a PIL image or an RGB array gives a Prediction; a list of them gives a list."""
         return list(self.stream(images)) if isinstance(images, list | tuple) else next(self.stream([images]))
 
-    def stream(self, images: Iterable[PictureSource]) -> Iterator[Prediction]:
+    def stream(self, images: Iterable[ImageSource]) -> Iterator[Prediction]:
         """Any number of images, read ahead and batched, in flat memory."""
         prepared = map_ahead(self._prepare, images)
         while batch := list(islice(prepared, self.batch_size)):
@@ -62,8 +62,8 @@ class Predictor:
                 _, boxes, scores, labels = found.select(found.images == number)
                 yield Prediction(boxes, scores, labels, [self.classes[label] for label in labels])
 
-    def _prepare(self, source: PictureSource) -> tuple[np.ndarray, tuple[int, ...]]:
-        image = as_picture(source)
+    def _prepare(self, source: ImageSource) -> tuple[np.ndarray, tuple[int, ...]]:
+        image = as_image(source)
         return self.model.preprocessing.fit(image), image.shape[1::-1]
 
 

@@ -183,6 +183,6 @@ def report(bench: Bench) -> Result:
 def _sparse_model(bench: Bench) -> Detector:
     """Random weights, scaled so that, as with a trained model, few priors pass the threshold."""
     model = bench.model("model.head.output_std=0.02", "model.head.object_prior=0.002")
-    pictures = [model.preprocessing.fit(read_image(path)) for path in bench.test_split.paths[:2]]
-    rescale_activations(model, torch.from_numpy(np.stack(pictures)).to(bench.place))
+    images = [model.preprocessing.fit(read_image(path)) for path in bench.test_split.paths[:2]]
+    rescale_activations(model, torch.from_numpy(np.stack(images)).to(bench.place))
     return model

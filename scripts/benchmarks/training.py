@@ -156,7 +156,7 @@ def _trained_parameters(model: nn.Module) -> int:
 
 
 def _enlarged(index: DatasetIndex, megapixels: float, folder: str) -> DatasetIndex:
-    """The first few pictures as large photographs, with a sensor's noise so that they are as slow to decode."""
+    """The first few images as large photographs, with a sensor's noise so that they are as slow to decode."""
     index = first_images(index, ENLARGED_PICTURES)
     image_sizes = (
         index.image_sizes * np.sqrt(megapixels * 1e6 / index.image_sizes.prod(axis=1, keepdims=True))

@@ -85,6 +85,13 @@ def test_a_data_set_is_not_an_output_folder(folder, run):
     assert contents("set") == before
 
 
+@pytest.mark.parametrize("data", ["voc", "coco"])
+def test_nothing_is_downloaded_into_a_users_set_when_data_custom_is_forgotten(data, run):
+    before = contents("set")
+    assert "add data=custom" in mistake("train", f"data={data}", "data.root=set", "data.mirror=nowhere")
+    assert contents("set") == before
+
+
 def test_a_verb_may_repeat_itself_but_a_failure_keeps_the_good_result(run):
     command = "predict", "checkpoint=run/last.pt", "output_dir=found"
     for _ in range(2):

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from detector.errors import DetectorError
-from detector.images import as_picture, read_header, read_image
+from detector.images import as_image, read_header, read_image
 from tests.data import exports
 from tests.data.exports import SCENES, custom, scenes_in, voc_xml
 from tests.helpers import write, write_picture
@@ -229,7 +229,7 @@ def test_every_kind_of_picture_reads_as_rgb(name, image, grey, tmp_path):
     image.save(tmp_path / name, quality=98)
     expected = np.dstack([GRADIENT] * 3) if grey else np.asarray(image.convert("RGB"))
     for source in (tmp_path / name, Image.open(tmp_path / name)):
-        assert abs(as_picture(source).astype(int) - expected).mean() < 4
+        assert abs(as_image(source).astype(int) - expected).mean() < 4
 
 
 def exif(orientation):

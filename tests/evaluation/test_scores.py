@@ -98,7 +98,7 @@ def test_coco_figures_and_result_files_agree_with_pycocotools_on_the_original_fi
         ],
     }
     truth_file = write(tmp_path / "truth.json", json.dumps(content))
-    (index,) = custom(truth_file).load("eval", pictures=False)
+    (index,) = custom(truth_file).load("eval", needs_images=False)
     write_coco_results(tmp_path / "found.json", index, detections_of(rows))
     with contextlib.redirect_stdout(io.StringIO()):
         truth = COCO(truth_file)

@@ -67,9 +67,9 @@ class Custom(DataSource):
         return not (self.root.is_file() and self.root.suffix.lower() == ".json")
 
     @collector_paused()
-    def read(self, roles: Sequence[Role], pictures: bool = True) -> Labels:
+    def read(self, roles: Sequence[Role], needs_images: bool = True) -> Labels:
         if not self.can_train:
-            return self._read_lone_file(roles, pictures)
+            return self._read_lone_file(roles, needs_images)
         # 1. List every file.
         home, declaration = self._find_home()
         contents = Contents(ImageFinder(Folder(home, complete=not self.legacy), self.legacy))
@@ -104,12 +104,12 @@ class Custom(DataSource):
         declaration.require_description()
         return declaration.home(), declaration
 
-    def _read_lone_file(self, roles: Sequence[Role], pictures: bool) -> Labels:
+    def _read_lone_file(self, roles: Sequence[Role], needs_images: bool) -> Labels:
         if "train" in roles:
             raise DetectorError(f"A lone COCO file can only be scored on. Set data.root to the folder of {self.root}.")
         parent = self.root.parent
         home = parent.parent if parent.name.lower() == "annotations" else parent
-        contents = Contents(ImageFinder(Folder(home, scan=pictures), self.legacy))
+        contents = Contents(ImageFinder(Folder(home, scan=needs_images), self.legacy))
         contents.read_coco([self.root.relative_to(home).as_posix()])
         ((_, split),) = contents.file_splits
         return self._labels(contents, {split.name: split}, {"val": split, "eval": split}, roles)
