@@ -43,13 +43,13 @@ class Check(NamedTuple):
         return passed
 
 
-def command_checks(overrides: Sequence[str], all_sizes: bool) -> list[Check]:
-    """A multi-scale run compiles each input size anew. By default one card builds its largest and one its smallest."""
+def command_checks(overrides: Sequence[str], all_pairs: bool) -> list[Check]:
+    """A multi-scale run compiles each input size anew. By default the cards take the sizes in turn."""
     multi_scale = training_settings(*overrides)["loader"]["multi_scale"]
     if multi_scale is None:
         return [Check(build_command, card, overrides) for card in CARDS]
     sizes = build(multi_scale).sizes()
-    pairs = product(CARDS, sizes) if all_sizes else zip(CARDS, [max(sizes), min(sizes)], strict=True)
+    pairs = product(CARDS, sizes) if all_pairs else zip(cycle(CARDS), sorted(sizes, reverse=True))
     return [Check(build_command, card, [*overrides, f"model.size={n}", "loader.multi_scale=null"]) for card, n in pairs]
 
 
@@ -63,11 +63,11 @@ def run(checks: Sequence[Check], interpreted: bool) -> list[bool]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("overrides", nargs="*", help="such as model=yolov2 backbone=resnet18; the data is generated")
-    parser.add_argument("--all-sizes", action="store_true", help="build every input size of a multi-scale run")
+    parser.add_argument("--all-pairs", action="store_true", help="build each size of a multi-scale run for both cards")
     options = parser.parse_args()
 
     commands = [options.overrides] if options.overrides else DEFAULT_RUNS
-    builds = [check for overrides in commands for check in command_checks(overrides, options.all_sizes)]
+    builds = [check for overrides in commands for check in command_checks(overrides, options.all_pairs)]
     comparisons = []
     if not options.overrides:
         builds += [Check(build_loss, card, overrides) for overrides, card in product(OTHER_LOSSES, CARDS)]

@@ -47,9 +47,10 @@ def _from_ssd_pytorch(settings: Settings, path: Path) -> Detector:
     classes = _classes(settings, count, f"{path} has {count} classes")
     if len(classes) != count:
         raise DetectorError(f"{path} has {count} classes, but {len(classes)} are named. The background needs no name.")
+    paper = _paper_settings("ssd300", classes)
     try:
-        published.load_backbone(backbone := VGG16(), state)
-        model = build_model(_paper_settings("ssd300", classes), classes, backbone=backbone)
+        published.load_backbone(backbone := VGG16(paper["model"]["strides"]), state)
+        model = build_model(paper, classes, backbone=backbone)
         assert isinstance(model.head, SSDHead)
         published.load_head(model.head, state)
     except (KeyError, RuntimeError) as error:

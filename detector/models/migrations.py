@@ -32,9 +32,7 @@ def from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
         kept = {k: v for k, v in settings.get("backbone", {}).items() if k == "weights" or k.startswith("frozen_")}
         settings["backbone"] = _part(model["backbone"]) | kept
     strides = settings.setdefault("backbone", {"_target_": f"{OWN}backbone"}).pop("strides", None) or about["strides"]
-    starting_values = {
-        k: v for k, v in settings["model"].get("head", {}).items() if k in ("output_std", "object_prior")
-    }
+    starting_values = {key: settings["model"].get("head", {}).get(key) for key in ("output_std", "object_prior")}
     head = _part(model["head"]) | starting_values
     if "priors" in head:
         head["priors"] = {"_target_": "PriorBox", **head["priors"]}

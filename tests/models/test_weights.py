@@ -30,7 +30,7 @@ def test_vgg_computes_what_torchvisions_classifier_does(tmp_path):
     state["classifier.3.weight"] = torch.arange(4096.0).expand(4096, -1)
     state["classifier.0.bias"] = state["classifier.3.bias"] = torch.arange(4096.0)
     torch.save(state, tmp_path / "vgg.pth")
-    backbone = VGG16()
+    backbone = VGG16((8, 16))
     backbone.load_pretrained(tmp_path / "vgg.pth")
 
     pixels = torch.randn(1, 3, 64, 64)
@@ -54,9 +54,9 @@ def test_timm_weights_put_in_place_by_hand_give_timms_features(name):
     assert all(parameter.grad is not None for parameter in backbone.parameters())  # DDP needs every one used.
 
 
-@pytest.mark.parametrize("make", [VGG16, Darknet19, lambda: TimmBackbone("resnet18", [16, 32])])
+@pytest.mark.parametrize("make", [VGG16, Darknet19, lambda strides: TimmBackbone("resnet18", strides)])
 def test_wrong_weight_files_are_named(make, tmp_path):
-    backbone = make()
+    backbone = make([16])
     torch.save({"other.weight": torch.zeros(3)}, tmp_path / "other.pth")
     write(tmp_path / "page.pth", "<!DOCTYPE html><html>Not found</html>")
     write(tmp_path / "short.weights", np.array([0, 1, 0, 0, 1, 2], "<i4").tobytes())
@@ -69,7 +69,7 @@ def test_old_darknet_headers_are_four_bytes_shorter(tmp_path):
     path = write(
         tmp_path / "old", np.array([0, 1, 0, 7], "<i4").tobytes() + np.arange(19_831_776, dtype="<f4").tobytes()
     )
-    backbone = Darknet19()
+    backbone = Darknet19((16, 32))
     backbone.load_pretrained(path)
     first = backbone.stages[0]
     assert [first.norm.bias[0], first.norm.weight[0], first.norm.running_var[0], first.conv.weight[0, 0, 0, 1]] == [
@@ -137,7 +137,7 @@ class RunsCode:
 def test_a_file_cannot_run_code(tmp_path):
     torch.save({"format_version": 1, "model": RunsCode(tmp_path / "ran")}, tmp_path / "zipped.pt")
     write(tmp_path / "pickled.pt", pickle.dumps(RunsCode(tmp_path / "ran"), protocol=2))
-    for read in (read_checkpoint, VGG16().load_pretrained):
+    for read in (read_checkpoint, VGG16((8, 16)).load_pretrained):
         for name in ("zipped.pt", "pickled.pt"):
             with pytest.raises(DetectorError, match="not be safe"):
                 read(tmp_path / name)

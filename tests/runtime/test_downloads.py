@@ -143,7 +143,7 @@ def test_a_web_page_in_place_of_darknets_weights_sends_us_to_the_next_host(serve
         np.array([0, 2, 0, 0, 0], "<i4").tobytes() + np.ones(19_831_776, "<f4").tobytes()
     )
     monkeypatch.setattr(darknet, "WEIGHTS_HOSTS", [f"{server.url}/one", f"{server.url}/two"])
-    backbone = darknet.Darknet19()
+    backbone = darknet.Darknet19((16, 32))
     backbone.load_pretrained(None)
     assert all((parameter == 1).all() for parameter in backbone.parameters())
 

@@ -30,7 +30,7 @@ class DarknetBackbone(StagedBackbone):
 class Darknet19(DarknetBackbone):
     """The first 18 convolutions; the 19th is the classifier. Each pooling doubles the stride and the channels."""
 
-    def __init__(self, strides: Sequence[int] = (16, 32)) -> None:
+    def __init__(self, strides: Sequence[int]) -> None:
         stages: dict[int, nn.Module] = {1: DarknetConv(3, 32, 3)}
         # A bottleneck is a 1x1 convolution that halves the channels, and a 3x3 that restores them.
         for stride, bottlenecks in [(2, 0), (4, 1), (8, 1), (16, 2), (32, 2)]:

@@ -28,7 +28,7 @@ class VGG16(StagedBackbone):
     dilated to make up for it. pool3 rounds up, which takes a 300-pixel input to 38 cells and not 37.
     """
 
-    def __init__(self, strides: Sequence[int] = (8, 16)) -> None:
+    def __init__(self, strides: Sequence[int]) -> None:
         stages: dict[int, nn.Module] = {
             1: nn.Sequential(*_convolutions(3, 64, 64)),
             2: nn.Sequential(*_pool(), *_convolutions(64, 128, 128)),

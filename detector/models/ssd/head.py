@@ -59,8 +59,8 @@ class SSDHead(Head):
         priors: PriorBox,
         extras: Sequence[tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt, NonNegativeInt]],
         l2_norm_scale: Positive,
-        output_std: NonNegative | None = None,
-        object_prior: OpenFraction | None = None,
+        output_std: NonNegative | None,
+        object_prior: OpenFraction | None,
     ) -> None:
         super().__init__()
         self.prior_box = priors

@@ -75,8 +75,8 @@ class YoloHead(Head):
         anchors: Annotated[list[tuple[Positive, Positive]], MinLen(1)],
         channels: PositiveInt,
         passthrough_channels: Annotated[PositiveInt, MultipleOf(4)],
-        output_std: NonNegative | None = None,
-        object_prior: OpenFraction | None = None,
+        output_std: NonNegative | None,
+        object_prior: OpenFraction | None,
     ) -> None:
         super().__init__()
         if len(feature_shapes) != 2 or feature_shapes[0][1] != 2 * feature_shapes[1][1]:
