@@ -12,7 +12,7 @@ from detector.data.labels import LabelledImage, Split
 from detector.evaluation.coco import read_coco_results
 from detector.evaluation.devkit import read_devkit
 from detector.evaluation.metrics import metrics_tables, score
-from detector.evaluation.outputs import EvaluationSettings, write_evaluation
+from detector.evaluation.outputs import EvaluationSettings, write_evaluation, write_metrics
 from detector.runtime.console import render
 from tests.helpers import detections_of, write_picture
 
@@ -29,6 +29,7 @@ def test_every_output_is_written_and_reads_back(backend, tmp_path):
     found = detections_of([(label % len(STEMS), label, 0.5, BOX) for label in range(len(CLASSES))])
     metrics = score(index, found, coco=True, coco_backend=backend)
     write_evaluation(tmp_path, index, found, metrics, EvaluationSettings(None, True, backend, "voc07_map", True))
+    write_metrics(tmp_path, metrics)
 
     assert json.loads((tmp_path / "metrics.json").read_text("utf-8")) == metrics
     assert len({path.name.casefold() for path in (tmp_path / "results").iterdir()}) == len(CLASSES)

@@ -50,7 +50,8 @@ def test_steps_equal_the_textbook_loop(name, clip_norm):
     optimizer, losses = torch.optim.SGD(model.parameters(), 0.01, 0.9, weight_decay=5e-4), []
     for _ in range(2):
         step([Batch(images, targets)])
-        sums, normalizer = step.loss(model(images), targets, **step.progress)
+        progress = {"images_seen": 0} if name == "yolov2" else {}
+        sums, normalizer = step.loss(model(images), targets, **progress)
         losses.append(sum(sums.values()) / normalizer)
         optimizer.zero_grad()
         losses[-1].backward()
