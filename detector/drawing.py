@@ -11,10 +11,14 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from detector.boxes import area, sizes
 from detector.runtime.console import one_line
 
 GOLDEN_RATIO = 0.618033988749895  # Steps of this around the hue circle keep neighbouring classes apart.
 MIN_LEGIBLE_SIDE = 320
+SMALL_BOX_LINES = 12  # A box is small if its short side is no longer than this many line widths.
+MAX_HIDDEN = 0.15  # The fraction of any box that one caption may cover.
+MAX_CAPTIONS, CAPTION_OPACITY = 100, 200
 
 
 def class_color(label: int) -> tuple[int, ...]:
@@ -31,26 +35,72 @@ def draw_boxes(
 ) -> np.ndarray:
     """A copy of an RGB image with named xyxy pixel boxes, the first on top.
 
+    Captions that would hide other boxes are left out, and a class that is left with none is named in a legend.
     It is scaled to `longest_side` if that is given; otherwise only an image too small for text is enlarged.
     """
     longest = max(image.shape[:2])
     scale = (longest_side or max(longest, MIN_LEGIBLE_SIDE)) / longest
     size = [max(round(side * scale), 1) for side in image.shape[1::-1]]
     canvas = Image.fromarray(cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR))
-    pen = ImageDraw.Draw(canvas)
-    font = _font(max(11, max(size) // 50))
-    line_width = max(2, max(size) // 400)
-    last_first = range(len(boxes) - 1, -1, -1)
-    for number in last_first:
-        pen.rectangle((boxes[number] * scale).tolist(), outline=class_color(labels[number]), width=line_width)
-    for number in last_first:
-        text = one_line(classes[labels[number]]) + ("" if scores is None else f" {scores[number]:.2f}")
-        width, height = font.getlength(text) + 4, font.size * 1.25
-        left = max(min(boxes[number, 0] * scale, canvas.width - width), 0)
-        top = max(boxes[number, 1] * scale - height, 0)
-        pen.rectangle((left, top, left + width, top + height), fill=class_color(labels[number]))
-        pen.text((left + 2, top), text, fill="black", font=font)
+    pen, font = ImageDraw.Draw(canvas, "RGBA"), _font(max(11, max(size) // 60))
+    boxes, thick = np.asarray(boxes, float) * scale, max(2, max(size) // 400)
+    for box, label in zip(boxes[::-1], labels[::-1], strict=True):
+        # The line lies outside the box, and is thinner for a small one, so that it hides nothing of the object.
+        width = thick if sizes(box).min() > SMALL_BOX_LINES * thick else thick // 2
+        pen.rectangle((box + width * np.array([-1, -1, 1, 1])).tolist(), outline=class_color(label), width=width)
+
+    captions, names = _Captions(pen, font, size, boxes), {label: one_line(classes[label]) for label in labels.tolist()}
+    unnamed = dict(names)
+    for number, label in enumerate(labels[:MAX_CAPTIONS].tolist()):
+        text = names[label] + ("" if scores is None else f" {scores[number]:.2f}")
+        if captions.put_beside(boxes[number], text, class_color(label)):
+            unnamed.pop(label, None)
+    captions.put_legend({name: class_color(label) for label, name in unnamed.items()})
     return np.asarray(canvas)
+
+
+class _Captions:
+    """Writes text only where it hides no other text and no more than a little of any box."""
+
+    def __init__(
+        self, pen: ImageDraw.ImageDraw, font: ImageFont.FreeTypeFont, size: list[int], boxes: np.ndarray
+    ) -> None:
+        self.pen, self.font, self.size, self.height = pen, font, size, font.size * 1.25
+        self.obstacles, self.may_hide = boxes, MAX_HIDDEN * area(boxes)
+
+    def put_beside(self, box: np.ndarray, text: str, color: tuple[int, ...]) -> bool:
+        """Tries above the box, below it and inside it. Returns whether there was room."""
+        width = self.font.getlength(text) + 4
+        left = max(min(box[0], self.size[0] - width), 0)
+        for top in (box[1] - self.height - 1, box[3] + 2, max(box[1], 0)):
+            place = np.array([left, top, left + width, top + self.height])
+            shared = np.minimum(place[2:], self.obstacles[:, 2:]) - np.maximum(place[:2], self.obstacles[:, :2])
+            if top >= 0 and place[3] <= self.size[1] and (shared.clip(min=0).prod(axis=1) <= self.may_hide).all():
+                self._write(place, text, color)
+                return True
+        return False
+
+    def put_legend(self, colors: dict[str, tuple[int, ...]]) -> None:
+        """Names these classes along the bottom edge."""
+        left, top = 0.0, self.size[1] - self.height
+        for name, color in colors.items():
+            width = self.font.getlength(name) + 4
+            if left and left + width > self.size[0]:
+                left, top = 0, top - self.height
+            self._write(np.array([left, top, left + width, top + self.height]), name, color)
+            left += width + 2
+
+    def _write(self, place: np.ndarray, text: str, color: tuple[int, ...]) -> None:
+        self.pen.rectangle(place.tolist(), fill=(*color, CAPTION_OPACITY))
+        self.pen.text((place[0] + 2, place[1]), text, fill="black", font=self.font)
+        self.obstacles, self.may_hide = np.vstack([self.obstacles, place]), np.append(self.may_hide, 0)
+
+
+def titled(image: np.ndarray, title: str) -> np.ndarray:
+    """The image under a white strip with this text."""
+    strip = Image.new("RGB", (image.shape[1], 20), "white")
+    ImageDraw.Draw(strip).text((2, 3), one_line(title), fill="black", font=_font(13))
+    return np.vstack([strip, image])
 
 
 def tile(images: Sequence[np.ndarray], columns: int = 4, gap: int = 4) -> np.ndarray:

@@ -13,7 +13,14 @@ from detector.errors import DetectorError
 from detector.evaluation.coco import read_coco_results
 from detector.evaluation.devkit import read_devkit
 from detector.evaluation.metrics import Metrics
-from detector.evaluation.outputs import EVALUATION_FILES, METRICS_FILE, REPORT_FILE, write_evaluation, write_metrics
+from detector.evaluation.outputs import (
+    EVALUATION_FILES,
+    METRICS_FILE,
+    REPORT_FILE,
+    subject_of,
+    write_evaluation,
+    write_metrics,
+)
 from detector.runtime.checking import check
 from detector.runtime.parts import Settings, build
 from detector.runtime.ranks import current_process, gather, process_group
@@ -73,7 +80,9 @@ def _score_checkpoint(command: Command) -> Result:
 def _finish(settings: Settings, output: OutputFolder, index: DatasetIndex, found: Detections, **more: Any) -> Metrics:
     evaluation = build(settings["evaluation"])
     metrics = evaluation.score(index, found) | more
-    write_evaluation(output.create(), index, found, metrics, evaluation, from_model=settings["checkpoint"] is not None)
+    subject = subject_of(settings, settings["checkpoint"] or settings["detections"])
+    from_model = settings["checkpoint"] is not None
+    write_evaluation(output.create(), index, found, metrics, evaluation, subject, from_model=from_model)
     write_metrics(output.path, metrics)
     log.info("Open %s", output.path / (REPORT_FILE if evaluation.report else METRICS_FILE))
     return metrics

@@ -40,6 +40,7 @@ class Audit:
         owners = self.index.box_images[rows]
         self.box_shapes = preprocessing.to_fractions(sizes(self.index.boxes[rows]), self.index.image_sizes[owners])
         self.box_labels, self.prior_shapes = self.index.labels[rows], prior_shapes
+        self.input_size = preprocessing.size
         uncovered = shape_iou(self.box_shapes, prior_shapes).max(axis=1) < MIN_COVERAGE
         for image, count in zip(*np.unique(owners[uncovered], return_counts=True), strict=True):
             cause = f"no prior or anchor covers {count} of its objects (IoU under {MIN_COVERAGE})"

@@ -16,6 +16,7 @@ from detector.evaluation.report.pictures import prediction_sheet
 from detector.ranges import PositiveInt
 from detector.runtime.console import render
 from detector.runtime.files import atomic_write
+from detector.runtime.parts import Settings
 from detector.structures import Detections
 
 log = logging.getLogger(__name__)
@@ -40,12 +41,20 @@ class EvaluationSettings:
         return score(index, detections, coco, self.coco_backend)
 
 
+def subject_of(settings: Settings, source: object) -> str:
+    """Says which model and data are scored. `source` is the checkpoint, or the files of detections."""
+    choices = settings["choices"]
+    model = f" ({choices['model']} on {choices['backbone']})" if choices.get("model") else ""
+    return f"{source}{model}, scored on {settings['data'].get('root', choices['data'])}"
+
+
 def write_evaluation(
     folder: Path,
     index: DatasetIndex,
     detections: Detections,
     metrics: Metrics,
     settings: EvaluationSettings,
+    subject: str = "",
     curves: Curves | None = None,
     from_model: bool = True,
 ) -> None:
@@ -57,7 +66,7 @@ def write_evaluation(
             write_coco_results(folder / "results.json", index, detections)
         save_image(prediction_sheet(index, detections), folder / "predictions.jpg")
     if settings.report:
-        write_report(folder / REPORT_FILE, index, detections, metrics, curves or {})
+        write_report(folder / REPORT_FILE, index, detections, metrics, curves or {}, subject)
 
 
 def write_metrics(folder: Path, metrics: Metrics) -> None:

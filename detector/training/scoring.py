@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from detector.data.index import DatasetIndex
 from detector.evaluation.leaks import count_trained_on
 from detector.evaluation.metrics import Metrics
-from detector.evaluation.outputs import EvaluationSettings, write_evaluation
+from detector.evaluation.outputs import EvaluationSettings, subject_of, write_evaluation
 from detector.evaluation.report.errors import ErrorAnalysis
 from detector.evaluation.report.page import Curves
 from detector.evaluation.runner import detect_split
 from detector.models.detector import Detector
 from detector.runtime.ranks import broadcast_from_main, current_process
 from detector.structures import Detections
-from detector.training.run_folder import RunFolder
+from detector.training.run_folder import LAST, RunFolder
 from detector.training.settings import TrainerSettings
 
 log = logging.getLogger(__name__)
@@ -64,5 +64,7 @@ class Scoring:
         if self.val is not None and self.val is not self.test:
             threshold = ErrorAnalysis(self.val, watched[0]).best.threshold
             metrics |= {"threshold": threshold, "threshold_chosen_on": self.val.name}
-        write_evaluation(folder.path, self.test, found, metrics, self.evaluation, curves)
+            log.info("The score threshold with the best F1 on %s is %.3f.", self.val.name, threshold)
+        subject = subject_of(model.settings, folder.path / LAST)
+        write_evaluation(folder.path, self.test, found, metrics, self.evaluation, subject, curves)
         return metrics

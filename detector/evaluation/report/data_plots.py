@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from detector.data.audit import Audit
 from detector.drawing import class_color, save_image, tile
 from detector.evaluation.report.pictures import draw_truth, spread
+from detector.runtime.console import one_line
 
-MAX_POINTS = 20_000
+MAX_POINTS, MAX_IN_LEGEND = 20_000, 24
 
 
 def draw_audit(audit: Audit, folder: Path) -> None:
@@ -27,26 +29,22 @@ def draw_audit(audit: Audit, folder: Path) -> None:
         figure.savefig(folder / "class_counts.png", dpi=110)
 
     shown = slice(None, None, len(audit.box_shapes) // MAX_POINTS + 1)
-    figure = Figure((6.5, 6.5), layout="constrained")
+    figure = Figure((8, 6.5), layout="constrained")
     axes = figure.subplots()
-    axes.scatter(
-        audit.box_shapes[shown, 0],
-        audit.box_shapes[shown, 1],
-        s=6,
-        c=colors[audit.box_labels[shown]],
-        alpha=0.5,
-        linewidths=0,
-    )
-    axes.scatter(*audit.prior_shapes.T, marker="x", color="black", label="priors or anchors")
-    axes.set(
-        xscale="log",
-        yscale="log",
-        xlabel="width",
-        ylabel="height",
-        title="Box sizes as fractions of the input, by class",
-    )
-    axes.legend(loc="lower right")
-    figure.savefig(folder / "box_sizes.png", dpi=110)
+    widths, heights = audit.box_shapes[shown].T * audit.input_size
+    axes.scatter(widths, heights, s=6, c=colors[audit.box_labels[shown]], alpha=0.5, linewidths=0)
+    commonest = np.argsort(-counts, kind="stable")[:MAX_IN_LEGEND]
+    marks = [axes.scatter([], [], s=30, color=colors[label]) for label in commonest]
+    marks.append(axes.scatter(*audit.prior_shapes.T * audit.input_size, marker="x", color="black"))
+    axes.set(xscale="log", yscale="log", xlabel="width in pixels", ylabel="height in pixels")
+    axes.set_title(f"Box sizes at the model's input of {audit.input_size} pixels")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter=NullFormatter())
+    names = [*(one_line(index.classes[label])[:30] for label in commonest), "priors or anchors"]
+    for text in figure.legend(marks, names, loc="outside right upper").get_texts():
+        text.set_parse_math(False)
+    with warnings.catch_warnings(action="ignore"):
+        figure.savefig(folder / "box_sizes.png", dpi=110)
 
     if len(readable := np.flatnonzero(audit.readable)):
         save_image(tile([draw_truth(index, readable[n]) for n in spread(len(readable))]), folder / "samples.jpg")

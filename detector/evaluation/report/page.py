@@ -25,7 +25,10 @@ MAX_POINTS = 400
 RECALLS = np.linspace(0, 1, 101)
 
 
-def write_report(path: Path, index: DatasetIndex, detections: Detections, metrics: Metrics, curves: Curves) -> None:
+def write_report(
+    path: Path, index: DatasetIndex, detections: Detections, metrics: Metrics, curves: Curves, subject: str = ""
+) -> None:
+    """`subject` says which model and data the report is of."""
     analysis = ErrorAnalysis(index, detections, metrics.get("threshold"))
     confusion = analysis.confusion()
     occurring = np.flatnonzero((confusion.sum(axis=0) + confusion.sum(axis=1))[:-1])
@@ -36,6 +39,7 @@ def write_report(path: Path, index: DatasetIndex, detections: Detections, metric
     templates.filters["figure"] = format_figure
     page = templates.get_template("report.html").render(
         metrics=metrics,
+        subject=subject,
         headlines=[name for name in HEADLINES if name in metrics],
         columns=[(key, title) for key, mean, title in COLUMNS if mean in metrics],
         charts=[_chart(title, points) for title, points in curves.items() if len(points) > 1],

@@ -1,43 +1,55 @@
 """A split's images, drawn with their detections or their true boxes."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
+from detector.boxes import area
 from detector.data.index import DatasetIndex
-from detector.drawing import draw_boxes, tile
+from detector.drawing import draw_boxes, tile, titled
 from detector.images import ImageError, read_image
 from detector.structures import Detections
 
 SHOWN_SCORE = 0.3
-SIDE = 400
+MIN_SIDE, MAX_SIDE, LEGIBLE_OBJECT = 400, 800, 20  # In pixels of a drawing.
 
 
 def draw_truth(index: DatasetIndex, image: int) -> np.ndarray:
     rows = index.rows(image)
     names = [*index.classes, *(f"({name})" for name in index.classes)]  # Difficult and crowd ones, in brackets.
     labels = index.labels[rows] + len(index.classes) * index.ignored[rows]
-    return draw_boxes(_read(index, image), index.boxes[rows], labels, names, longest_side=SIDE)
+    return draw_boxes(_read(index, image), index.boxes[rows], labels, names, longest_side=_side(index))
 
 
 def draw_detections(index: DatasetIndex, image: int, found: Detections, threshold: float) -> np.ndarray:
     own = found.select(np.flatnonzero((found.images == image) & (found.scores >= threshold)))
-    return draw_boxes(_read(index, image), own.boxes, own.labels, index.classes, own.scores, longest_side=SIDE)
+    return draw_boxes(_read(index, image), own.boxes, own.labels, index.classes, own.scores, longest_side=_side(index))
 
 
 def prediction_sheet(index: DatasetIndex, found: Detections) -> np.ndarray:
+    """A few images, each with its true boxes beside its detections."""
     drawings = []
-    for image in spread(len(index)):
+    for image in spread(len(index), 8):
         try:
-            drawings.append(draw_detections(index, image, found, SHOWN_SCORE))
+            pair = [draw_truth(index, image), draw_detections(index, image, found, SHOWN_SCORE)]
         except ImageError:  # The file has gone bad since the run began.
-            drawings.append(np.full((SIDE, SIDE, 3), 128, np.uint8))
-    return tile(drawings)
+            pair = [np.full((MIN_SIDE, MIN_SIDE, 3), 128, np.uint8)] * 2
+        drawings += map(titled, pair, [f"Truth: {Path(index.paths[image]).name}", f"Detections over {SHOWN_SCORE}"])
+    return tile(drawings, columns=4 if _side(index) < 600 else 2)
 
 
 def spread(images: int, count: int = 12) -> Sequence[int]:
     """A few image numbers from all through a split."""
     return np.unique(np.linspace(0, images - 1, count).astype(int)).tolist()
+
+
+def _side(index: DatasetIndex) -> int:
+    """The longest side at which a typical object of the split is legible."""
+    rows = slice(None, None, len(index.boxes) // 1000 + 1)
+    fractions = np.sqrt(area(index.boxes[rows])) / index.image_sizes[index.box_images[rows]].max(axis=1).clip(min=1)
+    typical = float(np.median(fractions)) if len(fractions) else 1
+    return int(np.clip(LEGIBLE_OBJECT / max(typical, 1e-6), MIN_SIDE, MAX_SIDE))
 
 
 def _read(index: DatasetIndex, image: int) -> np.ndarray:
