@@ -63,7 +63,7 @@ def _chart(title: str, points: list[dict[str, float]]) -> dict[str, Any]:
     table = np.array([rows.mean(axis=0) for rows in np.array_split(table, min(len(table), MAX_POINTS))])
     steps, values = table[:, 0], table[:, 1:]
     # A loss's first moments would flatten the rest of its curve.
-    top = 1.15 * values[len(values) // 20 :].max() if values.max() > 1 else 1
+    top = np.ceil(1.1 * values[len(values) // 20 :].max() + 1e-9) if values.max() > 1 else 1
     lines = {
         name: _polyline(steps / points[-1]["step"], line / top) for name, line in zip(names, values.T, strict=True)
     }
