@@ -76,9 +76,12 @@ def read_checkpoint(path: Path) -> Checkpoint:
 def restore_model(checkpoint: Checkpoint, settings: Settings, backbone: Backbone | None = None) -> Detector:
     """The checkpoint's weights in the model that `settings` describe: in evaluation mode, on the CPU."""
     with _blamed_on(checkpoint["path"]):
+        as_trained = settings | {"model": settings["model"] | {"size": checkpoint["settings"]["model"]["size"]}}
         with _NoRandomWeights():
-            model = build_model(settings, checkpoint["model"]["classes"], False, checkpoint["model"], backbone)
+            model = build_model(as_trained, checkpoint["model"]["classes"], False, checkpoint["model"], backbone)
         model.load_state_dict(checkpoint["weights"])
+    if settings["model"]["size"] != model.preprocessing.size:
+        model.resize_input(settings["model"]["size"])
     return model.eval()
 
 

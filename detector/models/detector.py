@@ -1,7 +1,7 @@
 """A detector as the engine sees it: a backbone, a head and what surrounds them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -35,6 +35,9 @@ class Head(nn.Module):
     def box_shapes(self) -> Tensor:
         """(K, 2): the distinct widths and heights of its priors or anchors, as fractions of the input."""
         raise NotImplementedError
+
+    def resize_input(self, feature_shapes: Sequence[Sequence[int]], growth: float) -> None:
+        """Prepares a trained head for inputs `growth` times as wide. A head with no fixed grid has nothing to do."""
 
     def output_layers(self) -> list[nn.Module]:
         """The layers whose size depends on the classes."""
@@ -73,6 +76,11 @@ class Detector(nn.Module):
         # The permutation moves nothing: (B, H, W, 3) in memory is channels_last.
         pixels = ((images - self.mean) / self.std).permute(0, 3, 1, 2)
         return self.head(self.backbone(pixels))
+
+    def resize_input(self, size: int) -> None:
+        """Runs the same weights on inputs of another size from now on."""
+        self.head.resize_input(self.backbone.feature_shapes(size), size / self.preprocessing.size)
+        self.preprocessing = replace(self.preprocessing, size=size)
 
     def place(self, device: torch.device) -> "Detector":
         """Moves the model to a device, in the memory layout that convolutions run fastest in."""

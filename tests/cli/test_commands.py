@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -34,6 +35,12 @@ def test_the_demo_learns_and_eval_repeats_its_figures(demo_run, tmp_path):
         assert (again["voc07_map"], again["coco_ap"]) == pytest.approx(
             (trained["voc07_map"], trained["coco_ap"]), abs=1e-3
         )
+
+
+def test_a_model_keeps_most_of_its_score_at_another_size(demo_run):
+    scored = detector.evaluate(f"checkpoint={demo_run / 'last.pt'}", "model.size=160", "evaluation.coco=false")
+    assert scored.metrics["voc07_map"] > 0.8 * read_json(demo_run / "metrics.json")["voc07_map"]
+    assert re.search("too small|multiple of 32", mistake("eval", f"checkpoint={demo_run / 'last.pt'}", "model.size=48"))
 
 
 def test_what_a_run_leaves(demo_run):

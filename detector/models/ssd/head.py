@@ -12,6 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from detector.errors import DetectorError
 from detector.models.detector import Head
 from detector.models.layers import RescalableConv
 from detector.models.ssd.priors import VARIANCES, PriorBox, decode
@@ -104,6 +105,17 @@ class SSDHead(Head):
                 # With the C class logits at 0, this background logit leaves the classes `object_prior` of the softmax.
                 background_odds = self.num_classes * (1 - object_prior) / object_prior
                 conv.get_parameter("bias").view(-1, 5 + self.num_classes)[:, 4] = math.log(background_odds)
+
+    def resize_input(self, feature_shapes: Sequence[Sequence[int]], growth: float) -> None:
+        """A convolution knows sizes in pixels, so on a larger input the priors become smaller fractions of it."""
+        cells = [shape[1] for shape in feature_shapes]
+        for conv in (layer for layer in self.extras.modules() if isinstance(layer, nn.Conv2d)):
+            cells.append((cells[-1] + 2 * int(conv.padding[0]) - conv.kernel_size[0]) // conv.stride[0] + 1)
+        cells = cells[: len(feature_shapes)] + cells[len(feature_shapes) + 1 :: 2]  # Every second one gives a map.
+        if min(cells) < 1:
+            raise DetectorError("This model.size is too small for the extra layers that the model was trained with.")
+        centres, sizes = self.prior_box.generate(cells).split(2, dim=1)
+        self.priors_cxcywh = torch.cat([centres, sizes / growth], dim=1)
 
     def box_shapes(self) -> Tensor:
         return self.priors_cxcywh[:, 2:].unique(dim=0)

@@ -79,13 +79,8 @@ class YoloHead(Head):
         object_prior: OpenFraction | None,
     ) -> None:
         super().__init__()
-        if len(feature_shapes) != 2 or feature_shapes[0][1] != 2 * feature_shapes[1][1]:
-            raise DetectorError(
-                "YOLOv2 needs two feature maps, the first twice as wide as the second, but got "
-                f"{[shape[1] for shape in feature_shapes]} cells. The input size must be a multiple of 32."
-            )
+        self.resize_input(feature_shapes)
         self.num_classes = num_classes
-        self.cells = feature_shapes[1][1]  # Along a side, at the model's own input size.
         self.register_buffer("anchors_wh", torch.tensor(anchors, dtype=torch.float32), persistent=False)
         fine, coarse = (shape[0] for shape in feature_shapes)
         # The layers stand in the order of Darknet's weight files.
@@ -98,6 +93,15 @@ class YoloHead(Head):
         if object_prior is not None:
             bias = self.predictor.get_parameter("bias").detach()
             bias.view(len(anchors), -1)[:, 4] = math.log(object_prior / (1 - object_prior))
+
+    def resize_input(self, feature_shapes: Sequence[Sequence[int]], growth: float = 1) -> None:
+        """Anchors are in cells, so they keep their size in pixels on any grid."""
+        if len(feature_shapes) != 2 or feature_shapes[0][1] != 2 * feature_shapes[1][1]:
+            raise DetectorError(
+                "YOLOv2 needs two feature maps, the first twice as wide as the second, but got "
+                f"{[shape[1] for shape in feature_shapes]} cells. The input size must be a multiple of 32."
+            )
+        self.cells = feature_shapes[1][1]  # Along a side, at the model's own input size.
 
     def box_shapes(self) -> Tensor:
         return self.anchors_wh / self.cells
