@@ -100,7 +100,7 @@ def titled(image: np.ndarray, title: str) -> np.ndarray:
     """The image under a white strip with this text."""
     strip = Image.new("RGB", (image.shape[1], 20), "white")
     ImageDraw.Draw(strip).text((2, 3), one_line(title), fill="black", font=_font(13))
-    return np.vstack([strip, image])
+    return np.vstack([np.asarray(strip), image])
 
 
 def tile(images: Sequence[np.ndarray], columns: int = 4, gap: int = 4) -> np.ndarray:

@@ -29,7 +29,7 @@ def draw_detections(index: DatasetIndex, image: int, found: Detections, threshol
 
 def prediction_sheet(index: DatasetIndex, found: Detections) -> np.ndarray:
     """A few images, each with its true boxes beside its detections."""
-    drawings = []
+    drawings: list[np.ndarray] = []
     for image in spread(len(index), 8):
         try:
             pair = [draw_truth(index, image), draw_detections(index, image, found, SHOWN_SCORE)]
