@@ -13,7 +13,7 @@ from torch import Tensor
 
 from detector.boxes import centres, sizes
 from detector.errors import DetectorError
-from detector.models.geometry import bounded_exp, cxcywh_to_xyxy
+from detector.models.geometry import bounded_exp
 from detector.ranges import Positive, PositiveInt
 
 VARIANCES = (0.1, 0.2)
@@ -101,8 +101,10 @@ def encode(boxes: Tensor, priors_cxcywh: Tensor, variances: tuple[float, float] 
 
 def decode(offsets: Tensor, priors_cxcywh: Tensor, variances: tuple[float, float] = VARIANCES) -> Tensor:
     """Returns the xyxy boxes (..., P, 4) to which offsets (..., P, 4) lead from the priors. It undoes `encode`."""
-    prior_centre, prior_size = priors_cxcywh.split(2, dim=-1)
-    centre_offset, size_offset = offsets.split(2, dim=-1)
-    centre = prior_centre + centre_offset * (variances[0] * prior_size)
-    size = prior_size * bounded_exp(size_offset * variances[1])
-    return cxcywh_to_xyxy(torch.cat([centre, size], dim=-1))
+    prior_x, prior_y, prior_w, prior_h = priors_cxcywh.unbind(-1)
+    dx, dy, dw, dh = offsets.unbind(-1)
+    x = prior_x + dx * (variances[0] * prior_w)
+    y = prior_y + dy * (variances[0] * prior_h)
+    half_w = prior_w / 2 * bounded_exp(dw * variances[1])
+    half_h = prior_h / 2 * bounded_exp(dh * variances[1])
+    return torch.stack([x - half_w, y - half_h, x + half_w, y + half_h], dim=-1)
