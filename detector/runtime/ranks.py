@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import os
 import signal
@@ -93,6 +94,7 @@ def process_group(device: torch.device) -> Iterator[None]:
     _refuse_shared_gpus(device)  # NCCL starts only with the first tensor that it carries.
     yield
     dist.destroy_process_group()  # Not after an error: it could wait for a rank that is gone.
+    gc.collect()  # DDP holds the group. If gloo's threads outlive the interpreter, they can abort the process.
 
 
 def gather(value: Value) -> list[Value]:

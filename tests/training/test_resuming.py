@@ -14,6 +14,7 @@ import torch
 from filelock import FileLock
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from detector.cli import train
 from detector.training import acceleration, run_folder
 from detector.training.trainer import Trainer
 from tests.helpers import cli, exit_code, mistake, start, start_ranks, wait_for, write
@@ -129,6 +130,25 @@ def test_when_one_rank_cannot_compile_all_go_on_eagerly(rank, failing_pass, quic
     assert "goes on eagerly" in (log := Path("fallen-back/train.log").read_text())
     assert "Python.h" in log
     torch.testing.assert_close(tensors_of(Path("fallen-back")), tensors_of(Path("eager")), atol=0, rtol=0)
+
+
+def require_that_gloo_stops():
+    """In a child process. Compiling is cheap, and keeps as much alive as the real compiler does."""
+    main = train.main
+
+    def checked(command):
+        result = main(command)
+        assert not [path for path in Path("/proc/self/task").glob("*/comm") if "gloo" in path.read_text()]
+        return result
+
+    train.main, torch.compile = checked, partial(torch.compile, backend="aot_eager")
+
+
+@pytest.mark.parametrize("compile", ["false", "true"])
+def test_no_thread_of_the_group_is_left_to_abort_the_exit(compile, quick, tmp_path):
+    arguments = *quick, "trainer.steps=2", "trainer.max_minutes=1e-6", f"trainer.compile={compile}", "output_dir=run"
+    ranks = start_ranks(2, "train", *arguments, log=tmp_path / "log", prepare=require_that_gloo_stops)
+    assert [exit_code(process) for process in ranks] == [0, 0], (tmp_path / "log1").read_text()
 
 
 def endless(quick, folder):
