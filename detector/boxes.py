@@ -28,11 +28,16 @@ def area(boxes: Boxes) -> Boxes:
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
+def intersection(a: Boxes, b: Boxes) -> Boxes:
+    """Returns the area that boxes have in common. They broadcast as in `iou`."""
+    return _shared_length(a, b, axis=0) * _shared_length(a, b, axis=1)
+
+
 def iou(a: Boxes, b: Boxes) -> Boxes:
     """Returns the intersection over union of boxes that broadcast: (G, 1, 4) with (P, 4) gives (G, P)."""
-    intersection = _shared_length(a, b, axis=0) * _shared_length(a, b, axis=1)
-    union = area(a) + (area(b) + 1e-30) - intersection  # The tiny term gives two empty boxes an IoU of 0.
-    return intersection / union
+    shared = intersection(a, b)
+    union = area(a) + (area(b) + 1e-30) - shared  # The tiny term gives two empty boxes an IoU of 0.
+    return shared / union
 
 
 def shape_iou(a: ndarray, b: ndarray) -> ndarray:

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from detector.boxes import area, sizes
+from detector.boxes import area, intersection, sizes
 from detector.runtime.console import one_line
 
 GOLDEN_RATIO = 0.618033988749895  # Steps of this around the hue circle keep neighbouring classes apart.
@@ -74,8 +74,7 @@ class _Captions:
         left = max(min(box[0], self.size[0] - width), 0)
         for top in (box[1] - self.height - 1, box[3] + 2, max(box[1], 0)):
             place = np.array([left, top, left + width, top + self.height])
-            shared = np.minimum(place[2:], self.obstacles[:, 2:]) - np.maximum(place[:2], self.obstacles[:, :2])
-            if top >= 0 and place[3] <= self.size[1] and (shared.clip(min=0).prod(axis=1) <= self.may_hide).all():
+            if top >= 0 and place[3] <= self.size[1] and (intersection(place, self.obstacles) <= self.may_hide).all():
                 self._write(place, text, color)
                 return True
         return False

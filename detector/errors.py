@@ -19,10 +19,3 @@ def require_choice(key: str, value: str, options: Iterable[str]) -> None:
     options = list(options)
     if value not in options:
         raise DetectorError(f"{key} cannot be '{value}'. {suggest(str(value), options)}")
-
-
-def require_positive(**settings: float | None) -> None:
-    """Checks the settings that are given; None stands for one left to its default."""
-    for key, value in settings.items():
-        if value is not None and not value > 0:
-            raise DetectorError(f"{key} must be above 0, not {value}.")

@@ -18,7 +18,7 @@ class Preprocessing:
     """An image is resized to a square, and then normalised as (pixel - mean) / std on RGB values from 0 to 255."""
 
     size: PositiveInt
-    resize: Literal["stretch", "letterbox"]
+    resize: Resize
     mean: Color
     std: Color
 

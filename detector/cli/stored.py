@@ -37,9 +37,9 @@ def for_inference(command: Command, stored: Settings) -> Settings:
 
 def for_evaluation(command: Command, stored: Settings) -> Settings:
     """Unless other data is named, a model is scored on the data that it was scored on in training."""
-    kept, choice = select(stored, *ARCHITECTURE, without=("model.loss",)), stored["choices"].get("data")
+    choice = stored["choices"].get("data")
     if choice is None or command.typed.get("data", choice) != choice:
-        return resolve(command, kept)
+        return for_inference(command, stored)
     kept = select(stored, *ARCHITECTURE, "choices.data", without=("model.loss",))
     settings = resolve(command, kept)
     if "data" not in stored:
@@ -50,7 +50,15 @@ def for_evaluation(command: Command, stored: Settings) -> Settings:
     return _with_stored_data(command, kept | select(stored, "data", without=OF_ONE_START))
 
 
-def for_fine_tuning(command: Command, stored: Settings) -> Settings:
+def for_new_run(command: Command) -> tuple[Settings, Checkpoint | None]:
+    """Also returns the checkpoint that the run starts from, if one is named."""
+    if not preview(command)["checkpoint"]:
+        return resolve(command), None
+    source = named_checkpoint(command)
+    return _for_fine_tuning(command, source["settings"]), source
+
+
+def _for_fine_tuning(command: Command, stored: Settings) -> Settings:
     if (model := stored["choices"].get("model")) not in command.groups["model"]:
         if "model" not in command.typed:
             raise DetectorError(f"The checkpoint has model={model}, whose config is not here. Add --config-dir.")

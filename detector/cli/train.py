@@ -16,10 +16,10 @@ from detector.cli.output import RUN_FILES, OutputFolder, log_to_file, output_pat
 from detector.cli.results import Result
 from detector.cli.settings.command import Command
 from detector.cli.settings.hints import as_yaml
-from detector.cli.settings.resolving import preview, resolve
+from detector.cli.settings.resolving import preview
 from detector.data.batches import TrainingBatches
 from detector.data.index import DatasetIndex
-from detector.evaluation.outputs import METRICS_FILE
+from detector.evaluation.outputs import METRICS_FILE, REPORT_FILE
 from detector.models.building import Architecture, build_model
 from detector.models.checkpoint import Checkpoint, restore_model
 from detector.models.detector import Detector
@@ -61,14 +61,8 @@ def _train(command: Command, first_look: Settings, stack: ExitStack) -> Result:
 
     # 1. The settings: the stored run's, or else the defaults and a checkpoint's architecture; then the typed ones.
     path = output_path(command, first_look, "finetune" if first_look["checkpoint"] else first_look["choices"]["model"])
-    last, source = resumable_run(path), None
-    if last:
-        settings = stored.for_resuming(command, last["settings"])
-    elif first_look["checkpoint"]:
-        source = stored.named_checkpoint(command)
-        settings = stored.for_fine_tuning(command, source["settings"])
-    else:
-        settings = resolve(command)
+    last = resumable_run(path)
+    settings, source = (stored.for_resuming(command, last["settings"]), None) if last else stored.for_new_run(command)
     check(settings, Keys)
     if last:
         refuse_changes(path, stored.changes(last["settings"], settings))
@@ -116,15 +110,14 @@ def _train(command: Command, first_look: Settings, stack: ExitStack) -> Result:
     if reason:
         log.info("Stopped by %s at step %d. To resume, give output_dir=%s", reason, trainer.step, path)
     else:
-        report = path / ("report.html" if evaluation.report else METRICS_FILE)
+        report = path / (REPORT_FILE if evaluation.report else METRICS_FILE)
         log.info("Done in %.0f s. The model is %s. Open %s", time.monotonic() - command.started, path / LAST, report)
     return _result(path, settings, reason)
 
 
 def new_run_settings(command: Command, keys: type = Keys) -> Settings:
     """The checked settings that `train` would start a run with, for the verbs that prepare one."""
-    source = stored.named_checkpoint(command) if preview(command)["checkpoint"] else None
-    settings = stored.for_fine_tuning(command, source["settings"]) if source else resolve(command)
+    settings, _ = stored.for_new_run(command)
     check(settings, keys)
     return settings
 

@@ -93,11 +93,11 @@ def for_flag(command: Command, flag: str, keys: list[str]) -> str:
 def for_unknown_key(command: Command, key: str, keys: list[str]) -> str:
     if key.rpartition(".")[2] == "resume":
         return f"There is no setting '{key}'. {RESUMING}"
-    group, name = key.partition(".")[0], key.rpartition(".")[2]
-    for path in sorted(CONFIG_FOLDER.glob("*/*.yaml")) if group in ("data", "model") else []:
-        if path.parent.name == group and f"  {name}:" in path.read_text() and not _nearest(key, keys):
-            return f"There is no setting '{key}' here. {group}={path.stem} has one called {name}."
-    nearest = _nearest(key, keys)
+    group, name, nearest = key.partition(".")[0], key.rpartition(".")[2], _nearest(key, keys)
+    if not nearest and group in ("data", "model"):
+        for path in sorted((CONFIG_FOLDER / group).glob("*.yaml")):
+            if f"  {name}:" in path.read_text():
+                return f"There is no setting '{key}' here. {group}={path.stem} has one called {name}."
     hint = f"Did you mean {nearest}?" if nearest else suggest(key, [*keys, *command.groups])
     return f"There is no setting '{key}'. {hint if hint.startswith('Did') else '--help lists them all.'}"
 

@@ -82,7 +82,7 @@ class SSDHead(Head):
                 )
             )
             channels.append(wide)
-            cells.append((cells[-1] + 2 * padding - kernel) // stride + 1)
+            cells.append(_cells_after(self.extras[-1], cells[-1]))
 
         self.register_buffer("priors_cxcywh", self.prior_box.generate(cells), persistent=False)
         # One convolution on each map gives every prior its 4 offsets and its 1 + C logits.
@@ -109,9 +109,8 @@ class SSDHead(Head):
     def resize_input(self, feature_shapes: Sequence[Sequence[int]], growth: float) -> None:
         """A convolution knows sizes in pixels, so on a larger input the priors become smaller fractions of it."""
         cells = [shape[1] for shape in feature_shapes]
-        for conv in (layer for layer in self.extras.modules() if isinstance(layer, nn.Conv2d)):
-            cells.append((cells[-1] + 2 * int(conv.padding[0]) - conv.kernel_size[0]) // conv.stride[0] + 1)
-        cells = cells[: len(feature_shapes)] + cells[len(feature_shapes) + 1 :: 2]  # Every second one gives a map.
+        for extra in self.extras:
+            cells.append(_cells_after(extra, cells[-1]))
         if min(cells) < 1:
             raise DetectorError("This model.size is too small for the extra layers that the model was trained with.")
         centres, sizes = self.prior_box.generate(cells).split(2, dim=1)
@@ -143,3 +142,11 @@ class SSDHead(Head):
         # An optimisation: a CPU takes the softmax of a few classes ten times as fast when they are not the last axis.
         probabilities = output.logits.float().mT.softmax(dim=1).mT
         return boxes, probabilities[..., 1:]  # The background's is dropped.
+
+
+def _cells_after(layers: nn.Module, cells: int) -> int:
+    """Returns the side of the map that a chain of convolutions makes from one of `cells` a side."""
+    for conv in layers.children():
+        if isinstance(conv, nn.Conv2d):
+            cells = (cells + 2 * int(conv.padding[0]) - conv.kernel_size[0]) // conv.stride[0] + 1
+    return cells
