@@ -8,9 +8,9 @@ defaults:
   - data: voc # With a checkpoint, the default is the data that it was scored on in training.
   - override recipe: null # Some data sets choose a recipe, which means nothing here.
 
-detections: null # Instead of a checkpoint: a folder of devkit results, or a COCO results file.
+detections: null # Instead of a checkpoint: predict's detections.json, COCO results, or a folder of text files.
 
 trainer:
   device: auto
-  precision: auto # bf16, fp16 or fp32. auto: mixed on a GPU, and fp32 on a CPU.
+  precision: auto # bf16, fp16 or fp32. auto: mixed where the hardware has instructions for it.
   workers: null

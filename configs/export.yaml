@@ -3,6 +3,10 @@ defaults:
   - stored_model
   - _self_
   - backbone: null # Only for a backbone of your own.
+  - recipe: null
+  - data: voc # For int8. The default is the data that the model was trained on.
+  - override recipe: null
 
 format: onnx # or darknet
+precision: fp32 # int8: calibrated on the training split, and scored before and after.
 nms: true # false: the ONNX graph gives every box with every class's score.

@@ -5,6 +5,7 @@ checkpoint: null
 # The checkpoint has these, and typed values replace its own.
 model:
   size: null
+  tile: null
   resize: null
   postprocessing:
     score_threshold: null

@@ -8,6 +8,7 @@ defaults:
 
 seed: 0
 checkpoint: null # Start from this trained model instead of from ImageNet weights.
+fit: false # Fit the model to the training boxes. The short recipes turn it on for data=custom.
 
 trainer:
   _target_: detector.training.settings.TrainerSettings
@@ -40,6 +41,7 @@ recipe:
   epochs: null
   optimizer: sgd # or adamw, or muon
   momentum: 0.9
+  usual_weight_rms: null # Muon steps a layer in proportion to its weights, and by lr where their RMS is this.
   weight_decay: 5.0e-4
   decay_everything: false # Else only convolution weights decay.
   warmup_steps: 0 # Never more than a tenth of the run.
@@ -50,6 +52,14 @@ recipe:
   clip_norm: null
   rescale_activations: false # Start conv6, conv7 and SSD's extras with outputs of RMS 1.
 
+# What a model's file does not state.
+model:
+  window: null # Train on parts of images of this size, at the scale that model.size gives. null: on whole images.
+  tile: null # Run an input that is larger than this in overlapping tiles.
+  neck:
+    channels: null # Of a top-down neck between the backbone and the head. null: none.
+    strides: null # Of the maps that it gives. null: model.strides.
+
 backbone:
   weights: default # ImageNet's, downloaded; or a file; or null for random ones.
   frozen_stages: 0 # The first stages do not learn, their BatchNorm included.
@@ -59,5 +69,6 @@ loader:
   _target_: detector.data.batches.TrainingBatches
   use_difficult: false
   multi_scale: null
+  balance: null # Show rare classes more often, by their rarity to this power.
   mosaic: null # The fraction of samples that are four images at half size.
   mixup: null # The fraction that are two images laid over each other.

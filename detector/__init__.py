@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from detector.inference.predictor import Prediction, Predictor, load
     from detector.models.backbones.base import Backbone
     from detector.models.detector import Head
-    from detector.models.ssd.head import SSDOutput
     from detector.models.ssd.loss import MultiBoxLoss
     from detector.models.ssd.matching import match_priors
+    from detector.models.ssd.output import SSDOutput
     from detector.models.ssd.priors import PriorBox, decode, encode
     from detector.models.yolov2.head import YoloOutput
     from detector.models.yolov2.loss import YoloLoss
@@ -33,7 +33,7 @@ _MODULES = {
     "inference.predictor": "load Predictor Prediction",
     "models.backbones.base": "Backbone",
     "models.detector": "Head",
-    "models.ssd.head": "SSDOutput",
+    "models.ssd.output": "SSDOutput",
     "models.ssd.loss": "MultiBoxLoss",
     "models.ssd.matching": "match_priors",
     "models.ssd.priors": "PriorBox encode decode",

@@ -25,7 +25,12 @@ MAIN_STAGES = {
     "train-yolov2": training.train_yolov2,
     "eval": inference.evaluate,
 }
-STAGES = MAIN_STAGES | {"predict": inference.predict, "report": inference.report, "index": indexing.index}
+STAGES = MAIN_STAGES | {
+    "predict": inference.predict,
+    "int8": inference.int8,
+    "report": inference.report,
+    "index": indexing.index,
+}
 
 
 def main() -> None:

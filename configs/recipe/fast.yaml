@@ -3,6 +3,8 @@
 defaults:
   - /augment: ssd
 
+fit: ${if:Custom, true, false}
+
 recipe:
   batch_size: 32
   lr: 1.0e-3

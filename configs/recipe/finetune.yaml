@@ -3,6 +3,8 @@
 defaults:
   - /augment: crop
 
+fit: ${if:Custom, true, false}
+
 recipe:
   batch_size: 8
   lr: 1.0e-3

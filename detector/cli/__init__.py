@@ -30,9 +30,9 @@ VERBS = {
     "eval": "score checkpoints, or files of detections",
     "predict": "find objects in images or a video",
     "check": "summarise a data set and list its problems",
-    "anchors": "fit YOLOv2's anchors to a data set",
+    "anchors": "fit YOLOv2's anchors or SSD's priors to a data set",
     "export": "write a checkpoint as ONNX or as Darknet files",
-    "convert": "make a checkpoint from Darknet's or ssd.pytorch's weights",
+    "convert": "make a checkpoint from the weights of Darknet, ssd.pytorch or torchvision",
     "fetch": "download all that a training run needs, for use offline",
 }
 

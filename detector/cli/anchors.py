@@ -1,18 +1,18 @@
-"""`anchors`: fit YOLOv2's anchors to a data set."""
+"""`anchors`: fit YOLOv2's anchors, or SSD's priors, to a data set, and leave the rest of the network as it is."""
 
 import json
 import logging
+from dataclasses import replace
 
-from detector.boxes import sizes
 from detector.cli import train
+from detector.cli.fit import fit_to_data
 from detector.cli.output import OutputFolder
 from detector.cli.settings.command import Command
+from detector.cli.settings.fitted import NECK_KEYS
 from detector.errors import DetectorError
-from detector.models.building import build_model
-from detector.models.yolov2.anchors import fit_anchors, mean_iou
-from detector.models.yolov2.head import YoloHead
+from detector.fitting.coverage import Coverage
 from detector.ranges import PositiveInt
-from detector.runtime.parts import build
+from detector.runtime.parts import build, unflatten
 
 log = logging.getLogger(__name__)
 
@@ -22,20 +22,26 @@ class Keys(train.Keys):
 
 
 def main(command: Command) -> None:
-    settings = train.new_run_settings(command, Keys)
-    model = build_model(settings, ["object"])
-    if not isinstance(model.head, YoloHead):
-        raise DetectorError("Anchors are fitted for model=yolov2. SSD's priors are set in model.head.priors.")
+    if not any(key.startswith(NECK_KEYS) for key in command.typed):  # `train` too keeps the network of typed priors.
+        command = replace(command, overrides=(*command.overrides, "fit=false"))
+    settings, source = train.new_run_settings(command, Keys)
+    head, count = settings["model"]["head"], settings["count"]
+    if count and "priors" in head:
+        raise DetectorError("count is for anchors. SSD's priors are as many as their aspect ratios make them.")
     output = OutputFolder(command, settings, ["anchors.json"])
     (index,) = build(settings["data"]).load("train")
-    rows = index.trainable()
-    fractions = model.preprocessing.to_fractions(sizes(index.boxes[rows]), index.image_sizes[index.box_images[rows]])
-    shapes, current = fractions * model.head.cells, model.head.anchors_wh.numpy()
-    fitted = fit_anchors(shapes, settings["count"] or len(current), settings["seed"]).round(3).clip(min=0.001)
+    if not index.trainable().any():
+        raise DetectorError(f"{index.name} has no boxes to learn from.")
+    fit_to_data(command, settings, index, source)
+    now = Coverage.of(settings, index)
+    changes, fitted = now.refitted(count or len(head.get("anchors", ())) or None)
+    if not changes:
+        raise DetectorError("Priors can be fitted only for SSD's and YOLOv2's heads.")
 
-    before, after = mean_iou(shapes, current), mean_iou(shapes, fitted)
-    override = f"model.head.anchors={json.dumps(fitted.tolist(), separators=(',', ':'))}"
-    result = {"anchors": fitted.tolist(), "mean_iou_before": before, "mean_iou": after, "override": override}
+    ((name, value),) = unflatten(changes)["model"]["head"].items()
+    override = f"model.head.{name}=" + json.dumps(value, separators=(",", ":")).replace('"', "")
+    result = {name: value, "mean_iou_before": now.mean_iou, "mean_iou": fitted.mean_iou, "override": override}
     (output.create() / "anchors.json").write_text(json.dumps(result, indent=1))
-    log.info("Mean IoU of %d boxes with their nearest anchor: %.3f now, %.3f fitted.", len(shapes), before, after)
-    log.info("To train with them at model.size=%d, add:\n'%s'", model.preprocessing.size, override)
+    figures = len(now.objects.shapes), now.mean_iou, fitted.mean_iou
+    log.info("Mean IoU of %d boxes with the prior or anchor nearest in shape: %.3f now, %.3f fitted.", *figures)
+    log.info("To train with them at model.size=%s, add:\n'%s'", settings["model"]["size"], override)

@@ -10,17 +10,17 @@ from detector.cli.settings.command import Command
 from detector.cli.settings.resolving import preview, resolve
 from detector.data.index import DatasetIndex
 from detector.errors import DetectorError
-from detector.evaluation.coco import read_coco_results
-from detector.evaluation.devkit import read_devkit
 from detector.evaluation.metrics import Metrics
 from detector.evaluation.outputs import (
     EVALUATION_FILES,
     METRICS_FILE,
     REPORT_FILE,
+    SCORING_FILES,
     subject_of,
     write_evaluation,
     write_metrics,
 )
+from detector.evaluation.result_files import read_detections
 from detector.runtime.checking import check
 from detector.runtime.parts import Settings, build
 from detector.runtime.ranks import current_process, gather, process_group
@@ -41,10 +41,10 @@ def _score_files(command: Command) -> Result:
     check({key: settings[key] for key in ("data", "evaluation")})
     path = Path(str(settings["detections"])).expanduser()
     if not path.is_dir() and not (path.is_file() and path.suffix.lower() == ".json"):
-        raise DetectorError(f"detections must be a folder of devkit results or a COCO .json file, unlike {path}.")
-    output = OutputFolder(command, settings, [METRICS_FILE, REPORT_FILE])
+        raise DetectorError(f"detections must be a folder of text files or a .json file, unlike {path}.")
+    output = OutputFolder(command, settings, SCORING_FILES)
     (index,) = build(settings["data"]).load("eval", needs_images=False)
-    detections = read_devkit(path, index) if path.is_dir() else read_coco_results(path, index)
+    detections = read_detections(path, index)
     return Result(_finish(settings, output, index, detections), None, output.path, settings)
 
 

@@ -1,36 +1,70 @@
 """`export`: a checkpoint in a form that other programs run."""
 
+import json
 import logging
-from typing import Literal
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
 
 from detector.cli import stored
 from detector.cli.output import OutputFolder
 from detector.cli.settings.command import Command
+from detector.cli.settings.resolving import preview
+from detector.errors import DetectorError
+from detector.evaluation.metrics import score
+from detector.inference.export import int8, onnx
 from detector.inference.export.darknet import export_darknet
-from detector.inference.export.onnx import export_onnx
 from detector.models.building import Architecture
-from detector.models.checkpoint import restore_model
+from detector.models.checkpoint import Checkpoint, restore_model
+from detector.models.detector import Detector
 from detector.runtime.checking import check
+from detector.runtime.parts import Settings, build
 
 log = logging.getLogger(__name__)
 
 FILES = {"onnx": ["model.onnx"], "darknet": ["model.cfg", "model.weights", "model.names"]}
+SCORES_FILE = "int8.json"
 
 
 class Keys(Architecture):
     format: Literal["onnx", "darknet"]
+    precision: Literal["fp32", "int8"]
     nms: bool
 
 
 def main(command: Command) -> None:
-    checkpoint = stored.named_checkpoint(command)
-    settings = stored.for_inference(command, checkpoint["settings"])
+    checkpoint, in_int8 = stored.named_checkpoint(command), preview(command)["precision"] == "int8"
+    settings = (stored.for_evaluation if in_int8 else stored.for_inference)(command, checkpoint["settings"])
     check(settings, Keys)
+    if in_int8 and settings["format"] != "onnx":
+        raise DetectorError("precision=int8 is for format=onnx. Darknet's files hold floats.")
     model = restore_model(checkpoint, settings)
-    folder = OutputFolder(command, settings, FILES[settings["format"]]).create()
-    if settings["format"] == "onnx":
-        export_onnx(model, folder / "model.onnx", settings["nms"])
-        log.info("Wrote %s", folder / "model.onnx")
-    else:
-        log.info("Wrote %s", ", ".join(map(str, export_darknet(model, folder))))
+    output = OutputFolder(command, settings, FILES[settings["format"]] + [SCORES_FILE] * in_int8)
+    if settings["format"] == "darknet":
+        log.info("Wrote %s", ", ".join(map(str, export_darknet(model, output.create()))))
         log.info("Feed it RGB from 0 to 1, fitted to its input by: %s", model.preprocessing.resize)
+        return
+    network = _in_int8(model, checkpoint, settings, output) if in_int8 else onnx.export_network(model)
+    path = output.create() / "model.onnx"
+    onnx.write(onnx.framed(network, model, model.postprocessing, settings["nms"]), path)
+    log.info("Wrote %s", path)
+
+
+def _in_int8(model: Detector, checkpoint: Checkpoint, settings: Settings, output: OutputFolder) -> Any:
+    """Calibrates on the training split, and says what the rounding costs on the scoring one."""
+    data = build(settings["data"])
+    splits = data.load("train", "eval") if data.can_train else data.load("eval") * 2
+    calibration, test = splits[0], splits[1].with_classes(model.classes)
+    networks = {"fp32": onnx.export_network(model)}
+    networks["int8"] = int8.quantize(networks["fp32"], model, calibration)
+
+    # A threshold that suits an application would hide the low scores that mAP counts.
+    threshold = checkpoint["settings"]["model"]["postprocessing"]["score_threshold"]
+    postprocessing, scores = replace(model.postprocessing, score_threshold=threshold), {}
+    for name, network in networks.items():
+        metrics = score(test, int8.detect_with_onnx(onnx.framed(network, model, postprocessing), test))
+        scores[name] = {key: metrics[key] for key in ("voc07_map", "voc_map")}
+    for key, before in scores["fp32"].items():
+        log.info("%s on %s: %.4f in fp32, %.4f in int8", key, test.name, before, scores["int8"][key])
+    Path(output.create(), SCORES_FILE).write_text(json.dumps({"split": test.name, **scores}, indent=1))
+    return networks["int8"]

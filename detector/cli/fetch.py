@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 
 def main(command: Command) -> None:
-    settings = new_run_settings(command)
+    settings, _ = new_run_settings(command)
     classes = build(settings["data"]).load("train", "val", "eval")[0].classes
     if settings["checkpoint"] is None:
         build_model(settings, classes, pretrained=True)

@@ -1,6 +1,7 @@
 """`predict`: find objects in images or videos."""
 
 import logging
+from contextlib import nullcontext
 
 from detector.cli import stored
 from detector.cli.output import OutputFolder
@@ -8,6 +9,7 @@ from detector.cli.settings.command import Command
 from detector.cli.settings.resolving import preview
 from detector.errors import DetectorError
 from detector.evaluation.runner import EvaluationKeys
+from detector.inference.labels import DATASET_FOLDER, LabelFormat, labelled_dataset
 from detector.inference.media import MediaRun, find_sources
 from detector.inference.predictor import Predictor
 from detector.models.checkpoint import restore_model
@@ -20,6 +22,7 @@ log = logging.getLogger(__name__)
 class Keys(EvaluationKeys):
     threshold: Fraction
     draw: bool
+    labels: LabelFormat | None
     batch_size: PositiveInt | None
 
 
@@ -33,7 +36,9 @@ def main(command: Command) -> None:
         settings["model"]["postprocessing"]["score_threshold"] = settings["threshold"]
     output = OutputFolder(command, settings, ["detections.json", *["annotated"] * settings["draw"]])
     predictor = Predictor(restore_model(checkpoint, settings), batch_size=settings["batch_size"], **settings["trainer"])
-    media = MediaRun(predictor, output.create(), settings["draw"])
-    media.run(sources)
+    folder, format = output.create(), settings["labels"]
+    with labelled_dataset(folder / DATASET_FOLDER, format, predictor.classes) if format else nullcontext() as labels:
+        media = MediaRun(predictor, folder, settings["draw"], labels)
+        media.run(sources)
     passed_over = f" {media.failures} files could not be read." if media.failures else ""
     log.info("%d objects in %d images.%s The results are in %s", media.objects, media.frames, passed_over, media.folder)

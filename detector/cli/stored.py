@@ -21,7 +21,8 @@ FROM_NEW_RECIPE += ("backbone.frozen_stages", "backbone.frozen_norms")
 OF_ONE_START: tuple[str, ...] = ("output_dir", "data.mirror", "trainer.device", "trainer.workers")
 OF_ONE_START += ("trainer.cuda_graphs", "trainer.max_minutes", "trainer.profile")
 # A resumed run may be given other values of these. Its data is compared by content, and its length on its own.
-MAY_CHANGE = ("output_dir", "choices", "checkpoint", "data", "trainer", "evaluation")
+MAY_CHANGE = ("output_dir", "choices", "checkpoint", "fit", "data", "trainer", "evaluation")
+FITTED = ("model.", "loader.mosaic", "augment.flip_probability")  # Where `fit` leaves what no config says.
 MAY_NOT_CHANGE = ("trainer.batch_size", "trainer.lr", "evaluation.best_by")
 
 
@@ -63,17 +64,21 @@ def _for_fine_tuning(command: Command, stored: Settings) -> Settings:
         if "model" not in command.typed:
             raise DetectorError(f"The checkpoint has model={model}, whose config is not here. Add --config-dir.")
         stored = select(stored, without=("choices.model",))
-    return resolve(command, select(stored, *ARCHITECTURE, without=FROM_NEW_RECIPE))
+    # The head that `fit` gives SSD replaces that of the model's file whole, with whatever the recipe says of it.
+    is_pyramid = stored["model"]["head"]["_target_"] == "PyramidHead"
+    renewed = tuple(key for key in FROM_NEW_RECIPE if not (is_pyramid and key.startswith("model.head.")))
+    return resolve(command, select(stored, *ARCHITECTURE, without=renewed))
 
 
 def for_resuming(command: Command, stored: Settings) -> Settings:
     """Options such as `recipe=fast` mean what they did when the run began, whatever their files say today."""
     lengths = ("trainer.steps", "trainer.epochs")
     replaced = lengths if command.typed.keys() & {*lengths} else ()
-    settings = _with_stored_data(command, select(stored, without=(*OF_ONE_START, *replaced)))
+    settings = _with_stored_data(command, {"fit": False} | select(stored, without=(*OF_ONE_START, *replaced)))
     if command.typed.keys() & command.groups.keys() and not stored["checkpoint"]:
         with suppress(DetectorError):
-            if overruled := changes(rename_parts(settings, stored_name), resolve(command)):
+            overruled = changes(rename_parts(settings, stored_name), resolve(command))
+            if overruled := {k: v for k, v in overruled.items() if not (settings["fit"] and k.startswith(FITTED))}:
                 shown = [f"{key}={kept}, not {new}" for key, (kept, new) in overruled.items()]
                 log.warning("The run keeps the settings that it began with: %s", "; ".join(shown[:6]))
     return settings

@@ -12,6 +12,7 @@ from typing import TypedDict
 import torch
 
 from detector.cli import stored
+from detector.cli.fit import fit_to_data
 from detector.cli.output import RUN_FILES, OutputFolder, log_to_file, output_path
 from detector.cli.results import Result
 from detector.cli.settings.command import Command
@@ -21,10 +22,10 @@ from detector.data.batches import TrainingBatches
 from detector.data.index import DatasetIndex
 from detector.evaluation.outputs import METRICS_FILE, REPORT_FILE
 from detector.models.building import Architecture, build_model
-from detector.models.checkpoint import Checkpoint, restore_model
+from detector.models.checkpoint import Checkpoint, is_published_name, restore_model
 from detector.models.detector import Detector
 from detector.models.weights.transfer import transfer_weights
-from detector.preprocessing import Resize
+from detector.preprocessing import Preprocessing, Resize
 from detector.ranges import NonNegativeInt
 from detector.runtime.checking import check
 from detector.runtime.devices import choose_device
@@ -45,6 +46,7 @@ class AugmentKeys(TypedDict):
 class Keys(Architecture):
     seed: NonNegativeInt
     checkpoint: str | None
+    fit: bool
     augment: AugmentKeys
 
 
@@ -75,6 +77,8 @@ def _train(command: Command, first_look: Settings, stack: ExitStack) -> Result:
         data.fetch(["train", "val", "eval"])
     gather(None)
     train_split, val_split, test_split = data.load("train", "val", "eval")
+    if not last:
+        fit_to_data(command, settings, train_split, source)
     schedule = recipe.fit(len(train_split), options.batch_size, options.steps, options.epochs, options.lr)
     fingerprints = {"training": train_split.fingerprint(), "scoring": test_split.fingerprint()}
     if val_split is not None and val_split is not test_split:
@@ -115,11 +119,11 @@ def _train(command: Command, first_look: Settings, stack: ExitStack) -> Result:
     return _result(path, settings, reason)
 
 
-def new_run_settings(command: Command, keys: type = Keys) -> Settings:
-    """The checked settings that `train` would start a run with, for the verbs that prepare one."""
-    settings, _ = stored.for_new_run(command)
+def new_run_settings(command: Command, keys: type = Keys) -> tuple[Settings, Checkpoint | None]:
+    """The checked settings that `train` would start a run with, and the checkpoint that it would start from."""
+    settings, source = stored.for_new_run(command)
     check(settings, keys)
-    return settings
+    return settings, source
 
 
 def leave(reason: str) -> None:
@@ -133,12 +137,13 @@ def leave(reason: str) -> None:
 
 
 def training_batches(settings: Settings, index: DatasetIndex, steps: int) -> TrainingBatches:
-    process = current_process()
+    process, model = current_process(), settings["model"]
     return build(
         settings["loader"],
         index=index,
         augmentation=build(settings["augment"], without=["resize"]),
-        size=settings["model"]["size"],
+        size=model["window"] or model["size"],
+        windows_of=Preprocessing(model["size"], model["resize"]) if model["window"] else None,
         batch_size=settings["trainer"]["batch_size"],
         steps=steps,
         seed=settings["seed"],
@@ -172,7 +177,7 @@ def _starting_model(
 def _make_absolute(settings: Settings) -> None:
     """So that the stored settings find these from any folder."""
     for node, key in ((settings, "checkpoint"), (settings["data"], "root")):
-        if node.get(key):
+        if node.get(key) and not (key == "checkpoint" and is_published_name(node[key])):
             node[key] = str(Path(node[key]).expanduser().absolute())
 
 

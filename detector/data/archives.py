@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from detector.errors import DetectorError
 from detector.runtime.console import progress
-from detector.runtime.downloads import download, verify_md5
+from detector.runtime.downloads import download, verify_digest
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class Archive:
 
     def _verify(self, path: Path) -> None:
         if self.md5:
-            verify_md5(path, self.md5)
+            verify_digest(path, "md5", self.md5)
         elif not zipfile.is_zipfile(path):
             raise DetectorError(f"{path} is cut short, or is not a zip file.")
 

@@ -8,44 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from detector.boxes import shape_iou, sizes
 from detector.data.checks import shared_images
 from detector.data.discovery.folder import is_image
 from detector.data.indexing import build_index
 from detector.data.labels import Problem, Role, Split
 from detector.data.source import DataSource, index_roles
 from detector.images import ImageError, or_error, read_image
-from detector.preprocessing import Preprocessing
 from detector.runtime.console import progress
 from detector.runtime.parallel import map_ahead
 
-MIN_COVERAGE = 0.3  # The IoU of shapes below which no prior or anchor counts as fitting an object.
-
 
 class Audit:
-    def __init__(self, source: DataSource, preprocessing: Preprocessing, prior_shapes: np.ndarray) -> None:
-        """`prior_shapes` is (K, 2): the model's priors or anchors, as fractions of its input."""
+    def __init__(self, source: DataSource) -> None:
         roles: list[Role] = ["train", "val", "eval"] if source.can_train else ["eval"]
         source.fetch(roles)
         self.labels = source.read(roles)
         self.root = self.labels.folder or source.root
-        index_roles(source.root, self.labels)
+        self.train_split = index_roles(source.root, self.labels).get("train")
         problems = self.labels.problems
         everything = Split.join([*self.labels.splits.values(), *self.labels.roles.values()])
         self.index = build_index(everything, self.labels.classes, problems)
         self.readable = self.index.image_sizes[:, 0] > 0
         problems += self._decode_all()
-
-        rows = self.index.trainable() & self.readable[self.index.box_images]
-        owners = self.index.box_images[rows]
-        self.box_shapes = preprocessing.to_fractions(sizes(self.index.boxes[rows]), self.index.image_sizes[owners])
-        self.box_labels, self.prior_shapes = self.index.labels[rows], prior_shapes
-        self.input_size = preprocessing.size
-        uncovered = shape_iou(self.box_shapes, prior_shapes).max(axis=1) < MIN_COVERAGE
-        for image, count in zip(*np.unique(owners[uncovered], return_counts=True), strict=True):
-            cause = f"no prior or anchor covers {count} of its objects (IoU under {MIN_COVERAGE})"
-            problems.append(Problem(str(self.index.paths[image]), cause, "warning"))
-        self.uncovered = int(uncovered.sum())
         self.problems = sorted(dict.fromkeys(problems), key=lambda problem: problem.severity)
 
     def summary(self) -> dict[str, Any]:

@@ -11,10 +11,12 @@ from torch.utils.data import Dataset
 
 from detector.data.augment.augmentation import Augmentation
 from detector.data.augment.mixing import Mixing
+from detector.data.augment.regions import Regions
 from detector.data.index import DatasetIndex
-from detector.data.sampler import MultiScale, Stream, generator, image_at
+from detector.data.sampler import SIZE_STEP, MultiScale, Stream, balanced_images, generator, image_at, rarity
 from detector.errors import DetectorError
 from detector.images import ImageError
+from detector.preprocessing import Preprocessing, Size, width_height
 from detector.ranges import Fraction
 from detector.structures import Batch, Targets
 
@@ -33,7 +35,7 @@ class TrainingBatches(Dataset[list[Batch]]):
 
     index: DatasetIndex
     augmentation: Augmentation
-    size: int
+    size: Size
     batch_size: int
     steps: int
     seed: int = 0
@@ -42,6 +44,8 @@ class TrainingBatches(Dataset[list[Batch]]):
     mosaic: Fraction | None = None
     mixup: Fraction | None = None
     use_difficult: bool = False
+    balance: Fraction | None = None
+    windows_of: Preprocessing | None = None  # If given, samples are windows, at the scale that this gives whole images.
     rank: int = 0
     ranks: int = 1
 
@@ -56,34 +60,43 @@ class TrainingBatches(Dataset[list[Batch]]):
         self.trainable = self.index.trainable(self.use_difficult)
         if not self.trainable.any():
             raise DetectorError(f"{self.index.name} has no boxes to learn from.")
+        labels, owners = self.index.labels[self.trainable], self.index.box_images[self.trainable]
+        self.images = balanced_images(labels, owners, len(self.index), self.balance or 0)
+        self.regions = Regions(self.windows_of, rarity(labels) ** (self.balance or 0)) if self.windows_of else None
 
     def __len__(self) -> int:
         return self.steps
 
     def __getitem__(self, step: int) -> list[Batch]:
-        size = self.multi_scale.size_at(step, self.steps, self.seed) if self.multi_scale else self.size
-        return self.micro_batches(step, size)
+        if self.multi_scale is None:
+            return self.micro_batches(step, self.size)
+        return self.micro_batches(step, self._with_longer_side(self.multi_scale.size_at(step, self.steps, self.seed)))
 
-    def micro_batches(self, step: int, size: int) -> list[Batch]:
+    def micro_batches(self, step: int, size: Size) -> list[Batch]:
         positions = np.arange(self.batch_size) + step * self.batch_size
         share = np.array_split(positions, self.ranks)[self.rank]
         return [self.batch(part.tolist(), size) for part in np.array_split(share, self.accumulation)]
 
-    def sizes(self) -> list[int]:
-        return self.multi_scale.sizes() if self.multi_scale else [self.size]
+    def sizes(self) -> list[Size]:
+        """Smallest first."""
+        return [*map(self._with_longer_side, self.multi_scale.sizes())] if self.multi_scale else [self.size]
 
-    def batch(self, positions: Sequence[int], size: int) -> Batch:
-        images = torch.empty(len(positions), size, size, 3, dtype=torch.uint8)
+    def _with_longer_side(self, length: int) -> Size:
+        sides = np.array(width_height(self.size))
+        return width_height((np.ceil(sides * length / sides.max() / SIZE_STEP).astype(int) * SIZE_STEP).tolist())
+
+    def batch(self, positions: Sequence[int], size: Size) -> Batch:
+        images = torch.empty(len(positions), *width_height(size)[::-1], 3, dtype=torch.uint8)
         samples = [self._sample(position, out) for position, out in zip(positions, images.numpy(), strict=True)]
         return Batch(images, Targets.from_lists(*zip(*samples, strict=True)))
 
     def _sample(self, position: int, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        image = image_at(position, len(self.index), self.seed)
+        image = int(self.images[image_at(position, len(self.images), self.seed)])
         rng = generator(self.seed, Stream.AUGMENTATION, position)
         if self.mixing is None:
             return self._paint(image, rng, out)
         choices = generator(self.seed, Stream.MIXING, position)
-        images = chain([image], iter(lambda: int(choices.integers(len(self.index))), None))
+        images = chain([image], iter(lambda: int(self.images[choices.integers(len(self.images))]), None))
         progress = position / (self.steps * self.batch_size)
         return self.mixing(lambda part: self._paint(next(images), rng, part), out, progress, choices)
 
@@ -93,9 +106,11 @@ class TrainingBatches(Dataset[list[Batch]]):
         for image in (n % len(index) for n in range(first, first + MAX_STAND_INS)):
             rows = index.starts[image] + np.flatnonzero(self.trainable[index.rows(image)])
             file = index.paths[image], index.orientations[image], index.image_sizes[image]
+            boxes, labels, out_size = index.boxes[rows], index.labels[rows], np.array(out.shape[1::-1])
+            region = [self.regions(index.image_sizes[image], boxes, labels, out_size, rng)] if self.regions else []
             try:
-                boxes, kept = self.augmentation(*file, index.boxes[rows], rng, out)
-                return boxes, index.labels[rows[kept]]
+                boxes, kept = self.augmentation(*file, boxes, rng, out, *region)
+                return boxes, labels[kept]
             except ImageError as error:
                 failure = error
                 if image not in self._unreadable:

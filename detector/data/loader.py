@@ -58,14 +58,14 @@ def load(dataset: Dataset[Item], keys: Sequence[Any], workers: int, pin: bool = 
 
 @dataclass
 class EvaluationBatches(Dataset[tuple[Tensor, Tensor]]):
-    """The item for a range of images is those images as the model takes them, (B, S, S, 3), and which were readable."""
+    """The item for a range of images is those images as the model takes them, (B, H, W, 3), and which were readable."""
 
     index: DatasetIndex
     preprocessing: Preprocessing
     skip_unreadable: bool = False
 
     def __getitem__(self, images: range) -> tuple[Tensor, Tensor]:
-        inputs = torch.zeros(len(images), self.preprocessing.size, self.preprocessing.size, 3, dtype=torch.uint8)
+        inputs = torch.zeros(len(images), *self.preprocessing.wh[::-1], 3, dtype=torch.uint8)
         readable = torch.ones(len(images), dtype=torch.bool)
         for row, image in enumerate(images):
             try:

@@ -14,6 +14,7 @@ from detector.errors import DetectorError
 from detector.ranges import Fraction, PositiveInt
 
 SIZE_STEP = 32
+MAX_RARITY = 25  # So that a handful of boxes is not shown until it is learnt by heart.
 
 
 class Stream(IntEnum):
@@ -33,6 +34,23 @@ def image_at(position: int, num_images: int, seed: int) -> int:
     """The endless sample order: one shuffled epoch after another."""
     epoch, offset = divmod(position, num_images)
     return int(_epoch_order(epoch, num_images, seed)[offset])
+
+
+def rarity(labels: np.ndarray) -> np.ndarray:
+    """For each class, how many times fewer of these boxes it has than the commonest."""
+    counts = np.bincount(labels)
+    return np.minimum(counts.max() / counts.clip(min=1), MAX_RARITY)
+
+
+def balanced_images(labels: np.ndarray, owners: np.ndarray, num_images: int, power: float) -> np.ndarray:
+    """The images of one epoch, with those that show a rare class repeated. `owners` is the image of each box.
+
+    This is the repeat factor sampling of Gupta et al., "LVIS", CVPR 2019. With a power of 0 each image is there once.
+    """
+    classes, images = np.unique(np.stack([labels, owners]), axis=1) if power else (labels, owners)
+    repeats = np.ones(num_images)
+    np.maximum.at(repeats, images, rarity(classes)[classes] ** power)
+    return np.repeat(np.arange(num_images), repeats.round().astype(int))
 
 
 @lru_cache(maxsize=2)

@@ -13,7 +13,6 @@ import numpy as np
 from detector.boxes import area, sizes
 from detector.data.index import DatasetIndex
 from detector.data.labels import LabelError
-from detector.data.readers.coco_json import read_json
 from detector.errors import DetectorError
 from detector.evaluation.coco_ids import match_categories, match_images, written_image_ids
 from detector.structures import Detections
@@ -100,20 +99,17 @@ def write_coco_results(path: Path, index: DatasetIndex, detections: Detections) 
     path.write_text(json.dumps(results))
 
 
-def read_coco_results(path: Path, index: DatasetIndex) -> Detections:
-    try:
-        entries = read_json(path)
-        if not isinstance(entries, list):
-            raise LabelError("COCO results are a list of objects with image_id, category_id, bbox and score")
-        table = np.array([_score_and_box(number, entry) for number, entry in enumerate(entries, 1)]).reshape(-1, 5)
-        if len(faulty := np.flatnonzero(~np.isfinite(table).all(axis=1) | (table[:, 3:] < 0).any(axis=1))):
-            raise LabelError(f"detection {faulty[0] + 1} has a negative size, or a number that is not finite")
-        images = match_images(index, [entry["image_id"] for entry in entries])
-        boxes = np.concatenate([table[:, 1:3], table[:, 1:3] + table[:, 3:]], axis=1)
-        unlabelled = Detections(images, boxes, table[:, 0], np.zeros_like(images))
-        return unlabelled._replace(labels=match_categories(index, entries, unlabelled))
-    except LabelError as error:
-        raise DetectorError(f"{path}: {error}.") from None
+def coco_results(entries: Any, index: DatasetIndex) -> Detections:
+    """From the content of a results file. Raises LabelError."""
+    if not isinstance(entries, list):
+        raise LabelError("COCO results are a list of objects with image_id, category_id, bbox and score")
+    table = np.array([_score_and_box(number, entry) for number, entry in enumerate(entries, 1)]).reshape(-1, 5)
+    if len(faulty := np.flatnonzero(~np.isfinite(table).all(axis=1) | (table[:, 3:] < 0).any(axis=1))):
+        raise LabelError(f"detection {faulty[0] + 1} has a negative size, or a number that is not finite")
+    images = match_images(index, [entry["image_id"] for entry in entries])
+    boxes = np.concatenate([table[:, 1:3], table[:, 1:3] + table[:, 3:]], axis=1)
+    unlabelled = Detections(images, boxes, table[:, 0], np.zeros_like(images))
+    return unlabelled._replace(labels=match_categories(index, entries, unlabelled))
 
 
 def _score_and_box(number: int, entry: Any) -> tuple[float, ...]:

@@ -11,8 +11,10 @@ from detector.drawing import save_image
 from detector.evaluation.coco import write_coco_results
 from detector.evaluation.devkit import write_devkit
 from detector.evaluation.metrics import Metrics, metrics_tables, score
+from detector.evaluation.report.errors import ErrorAnalysis
 from detector.evaluation.report.page import Curves, write_report
 from detector.evaluation.report.pictures import prediction_sheet
+from detector.evaluation.suspects import describe, find_suspects
 from detector.ranges import PositiveInt
 from detector.runtime.console import render
 from detector.runtime.files import atomic_write
@@ -21,8 +23,9 @@ from detector.structures import Detections
 
 log = logging.getLogger(__name__)
 
-METRICS_FILE, REPORT_FILE = "metrics.json", "report.html"
-EVALUATION_FILES: tuple[str, ...] = (METRICS_FILE, REPORT_FILE, "results", "results.json", "predictions.jpg")
+METRICS_FILE, REPORT_FILE, SUSPECTS_FILE = "metrics.json", "report.html", "label_errors.json"
+SCORING_FILES = (METRICS_FILE, REPORT_FILE, SUSPECTS_FILE)
+EVALUATION_FILES: tuple[str, ...] = (*SCORING_FILES, "results", "results.json", "predictions.jpg")
 
 
 @dataclass(frozen=True)
@@ -58,15 +61,29 @@ def write_evaluation(
     curves: Curves | None = None,
     from_model: bool = True,
 ) -> None:
-    """All but metrics.json. Detections that were read from files are not written out again."""
+    """All but metrics.json. Detections that were read from files are not written out again.
+
+    If `metrics` has no threshold yet, it gains the best one on these images.
+    """
     log.info("%s, %d images:\n%s", metrics["split"], metrics["images"], render(*metrics_tables(metrics)))
+    analysis = ErrorAnalysis(index, detections, metrics.get("threshold"))
+    metrics |= {
+        "threshold": analysis.best.threshold,
+        "threshold_chosen_on": metrics.get("threshold_chosen_on", index.name),
+    }
+    log.info(
+        "The score threshold with the best F1 on %s is %.3f.", metrics["threshold_chosen_on"], metrics["threshold"]
+    )
+    suspects = find_suspects(analysis)
+    entries = ",\n".join(json.dumps(describe(suspect, analysis)) for suspect in suspects)
+    (folder / SUSPECTS_FILE).write_text(f"[\n{entries}\n]\n")
     if from_model:
         write_devkit(folder / "results", index, detections)
         if settings.coco:
             write_coco_results(folder / "results.json", index, detections)
         save_image(prediction_sheet(index, detections), folder / "predictions.jpg")
     if settings.report:
-        write_report(folder / REPORT_FILE, index, detections, metrics, curves or {}, subject)
+        write_report(folder / REPORT_FILE, analysis, suspects, metrics, curves or {}, subject)
 
 
 def write_metrics(folder: Path, metrics: Metrics) -> None:

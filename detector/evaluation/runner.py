@@ -45,7 +45,7 @@ def detect_split(
     With `skip_unreadable`, an image that cannot be decoded is named and has no detections, unless many are so.
     """
     device, process = model.mean.device, current_process()
-    batch_size = batch_size or default_batch_size(device)
+    batch_size = batch_size or default_batch_size(model)
     every_image = range(len(index))
     batches = [every_image[start : start + batch_size] for start in every_image[::batch_size]]
     batches = batches[process.rank :: process.ranks]
@@ -55,6 +55,8 @@ def detect_split(
 
     was_training, batch_results, unreadable = model.training, [], 0
     detect = Detect(model.eval(), precision)
+    if np.diff(index.starts).max(initial=0) > model.postprocessing.max_per_image:
+        detect.report_limit("max_per_image")
     with closing(loader), progress("Evaluating", sum(map(len, batches))) as advance:
         for batch, (images, readable) in zip(batches, loader, strict=True):
             found = detect(images, index.image_sizes[batch])

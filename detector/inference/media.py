@@ -16,7 +16,8 @@ from detector.data.discovery.folder import Folder
 from detector.drawing import save_image
 from detector.errors import DetectorError
 from detector.images import IMAGE_SUFFIXES, UNREADABLE_SUFFIXES, ImageError, or_error, read_image
-from detector.inference.predictor import Prediction, Predictor
+from detector.inference.labels import LabelWriter
+from detector.inference.predictor import Prediction, Predictor, Prepared
 from detector.runtime.console import progress
 from detector.runtime.files import MAX_NAME_BYTES, atomic_write
 from detector.runtime.parallel import map_ahead
@@ -27,6 +28,7 @@ VIDEO_SUFFIXES = (".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpe
 DEFAULT_FPS = 25
 DETECTIONS_FILE = "detections.json"
 NAMES_SHOWN = 10
+MAX_HELD_BYTES = 12 << 20  # A larger image is read again for drawing, so that no batch of them is in memory.
 Record = dict[str, Any]
 
 
@@ -37,6 +39,12 @@ class Source(NamedTuple):
     @property
     def is_video(self) -> bool:
         return self.path.suffix.lower() in VIDEO_SUFFIXES
+
+
+class _Picture(NamedTuple):
+    source: Source
+    prepared: Prepared
+    original: np.ndarray | Path  # What to draw on.
 
 
 def find_sources(source: str) -> list[Source]:
@@ -76,8 +84,10 @@ def _name_passed_over(files: list[str]) -> None:
 class MediaRun:
     """One pass over some files. A file that cannot be read is named and passed over."""
 
-    def __init__(self, predictor: Predictor, folder: Path, draw: bool = True) -> None:
-        self.predictor, self.folder, self.draw = predictor, folder, draw
+    def __init__(
+        self, predictor: Predictor, folder: Path, draw: bool = True, labels: LabelWriter | None = None
+    ) -> None:
+        self.predictor, self.folder, self.draw, self.labels = predictor, folder, draw, labels
         self.annotated = folder / "annotated"
         self.failures = self.frames = self.objects = 0
 
@@ -104,30 +114,35 @@ class MediaRun:
     def _records(self, sources: list[Source]) -> Iterator[Record]:
         images = [source for source in sources if not source.is_video]
         with progress("Predicting", len(images)) as advance:
-            decoded = map_ahead(lambda source: (source, or_error(read_image, source.path)), images)
-            readable = (entry for entry in decoded if self._is_readable(entry[1]))
-            for source, image, found in map_ahead(self._save, self._predict(readable)):
+            prepared = map_ahead(lambda source: or_error(lambda _: self._read(source), source.path), images)
+            readable = (entry for entry in prepared if self._is_readable(entry))
+            for picture, found in map_ahead(self._save, self._predict(readable)):
                 advance(1)
-                yield self._record(source, image, found)
+                yield self._record(picture, found)
         for source in sources:
             if source.is_video:
                 yield from self._video_records(source)
 
-    def _predict(self, entries: Iterable[tuple[Source, Any]]) -> Iterator[tuple[Source, np.ndarray, Prediction]]:
-        waiting: deque[tuple[Source, np.ndarray]] = deque()
+    def _read(self, source: Source) -> _Picture:
+        image = read_image(source.path)
+        is_held = self.draw and image.nbytes <= MAX_HELD_BYTES
+        return _Picture(source, self.predictor.prepare(image), image if is_held else source.path)
 
-        def images() -> Iterator[np.ndarray]:
-            for entry in entries:
-                waiting.append(entry)
-                yield entry[1]
+    def _predict(self, pictures: Iterable[Any]) -> Iterator[tuple[_Picture, Prediction]]:
+        waiting: deque[_Picture] = deque()
 
-        for found in self.predictor.stream(images()):
-            yield *waiting.popleft(), found
+        def inputs() -> Iterator[Prepared]:
+            for picture in pictures:
+                waiting.append(picture)
+                yield picture.prepared
 
-    def _save(self, entry: tuple[Source, np.ndarray, Prediction]) -> tuple[Source, np.ndarray, Prediction]:
-        source, image, found = entry
+        for found in self.predictor.stream_prepared(inputs()):
+            yield waiting.popleft(), found
+
+    def _save(self, entry: tuple[_Picture, Prediction]) -> tuple[_Picture, Prediction]:
+        picture, found = entry
         if self.draw:
-            save_image(found.draw(image), _with_folder(self._copies[source]))
+            save_image(found.draw(picture.original), _with_folder(self._copies[picture.source]))
         return entry
 
     def _video_records(self, source: Source) -> Iterator[Record]:
@@ -135,15 +150,16 @@ class MediaRun:
         stated = int(max(capture.get(cv2.CAP_PROP_FRAME_COUNT), 0))
         try:
             with progress(source.name, stated or None) as advance:
-                for count, (_, frame, found) in enumerate(
-                    self._predict((source, f) for f in _frames(capture)), start=1
-                ):
+                frames = map_ahead(
+                    lambda frame: _Picture(source, self.predictor.prepare(frame), frame), _frames(capture)
+                )
+                for count, (picture, found) in enumerate(self._predict(frames), start=1):
                     if self.draw:
-                        drawn = found.draw(frame)
+                        drawn = found.draw(picture.original)
                         writer = writer or self._video_writer(source, capture.get(cv2.CAP_PROP_FPS), drawn)
                         writer.write(cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR))
                     advance(1)
-                    yield self._record(source, frame, found, frame=count - 1)
+                    yield self._record(picture, found, frame=count - 1)
         finally:
             capture.release()
             if writer:
@@ -161,19 +177,23 @@ class MediaRun:
             raise DetectorError(f"Cannot write the video {path}. draw=false writes detections.json alone.")
         return writer
 
-    def _is_readable(self, image: np.ndarray | ImageError) -> bool:
+    def _is_readable(self, image: _Picture | ImageError) -> bool:
         if isinstance(image, ImageError):
             self.failures += 1
             log.warning("Passed over %s.", image)
         return not isinstance(image, ImageError)
 
-    def _record(self, source: Source, image: np.ndarray, found: Prediction, **more: int) -> Record:
+    def _record(self, picture: _Picture, found: Prediction, **more: int) -> Record:
         self.frames += 1
         self.objects += len(found.names)
+        if self.labels:
+            stem = "-".join([str(Path(picture.source.name).with_suffix("")), *(f"{n:06d}" for n in more.values())])
+            image = picture.original if picture.source.is_video else picture.source.path
+            self.labels.add(stem, image, picture.prepared.image_size, found)
         rows = zip(found.names, found.scores.tolist(), found.boxes.round(3).tolist(), strict=True)
         detections = [{"class": name, "score": round(score, 6), "box": box} for name, score, box in rows]
-        height, width, _ = image.shape
-        return {"file": str(source.path), **more, "width": width, "height": height, "detections": detections}
+        width, height = picture.prepared.image_size
+        return {"file": str(picture.source.path), **more, "width": width, "height": height, "detections": detections}
 
 
 def _copy_names(sources: list[Source]) -> Iterator[str]:

@@ -35,6 +35,11 @@ class Prediction(NamedTuple):
         return draw_boxes(as_image(image), self.boxes, self.labels, names, self.scores)
 
 
+class Prepared(NamedTuple):
+    pixels: np.ndarray  # At the model's input size.
+    image_size: tuple[int, ...]  # The width and height that the image had.
+
+
 class Predictor:
     def __init__(
         self, model: Detector, device: str = "auto", batch_size: int | None = None, precision: Precision = "auto"
@@ -42,7 +47,7 @@ class Predictor:
         self.model = model.place(choose_device(device)).eval()
         self.classes = model.classes
         self._detect = Detect(self.model, precision)
-        self.batch_size = batch_size or default_batch_size(self.model.mean.device)
+        self.batch_size = batch_size or default_batch_size(self.model)
 
     @overload
     def __call__(self, images: ImageSource) -> Prediction: ...
@@ -50,11 +55,17 @@ class Predictor:
     def __call__(self, images: list[ImageSource] | tuple[ImageSource, ...]) -> list[Prediction]: ...
     def __call__(self, images):  # type: ignore[no-untyped-def]
         """A path, a PIL image or an RGB array gives a Prediction; a list of them gives a list."""
-        return list(self.stream(images)) if isinstance(images, list | tuple) else next(self.stream([images]))
+        return (
+            list(self.stream(images))
+            if isinstance(images, list | tuple)
+            else next(self.stream_prepared(iter([self.prepare(images)])))
+        )
 
     def stream(self, images: Iterable[ImageSource]) -> Iterator[Prediction]:
         """Any number of images, read ahead and batched, in flat memory."""
-        prepared = map_ahead(self._prepare, images)
+        return self.stream_prepared(map_ahead(self.prepare, images))
+
+    def stream_prepared(self, prepared: Iterator[Prepared]) -> Iterator[Prediction]:
         while batch := list(islice(prepared, self.batch_size)):
             inputs, image_sizes = map(np.stack, zip(*batch, strict=True))
             found = self._detect(torch.from_numpy(inputs), image_sizes)
@@ -62,9 +73,9 @@ class Predictor:
                 _, boxes, scores, labels = found.select(found.images == number)
                 yield Prediction(boxes, scores, labels, [self.classes[label] for label in labels])
 
-    def _prepare(self, source: ImageSource) -> tuple[np.ndarray, tuple[int, ...]]:
+    def prepare(self, source: ImageSource) -> Prepared:
         image = as_image(source)
-        return self.model.preprocessing.fit(image), image.shape[1::-1]
+        return Prepared(self.model.preprocessing.fit(image), image.shape[1::-1])
 
 
 def load(

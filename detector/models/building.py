@@ -7,7 +7,8 @@ from typing import Any, TypedDict
 
 from detector.models.backbones.base import Backbone
 from detector.models.detector import Detector
-from detector.preprocessing import Preprocessing, Resize
+from detector.models.neck import TopDownNeck
+from detector.preprocessing import Preprocessing, Resize, Size
 from detector.ranges import NonNegativeInt, PositiveInt
 from detector.runtime.parts import Settings, build
 
@@ -20,8 +21,16 @@ class BackboneKeys(TypedDict):
     frozen_norms: bool
 
 
+class NeckKeys(TypedDict):
+    channels: PositiveInt | None
+    strides: list[PositiveInt] | None
+
+
 class ModelKeys(TypedDict):
-    size: PositiveInt
+    size: Size
+    window: Size | None
+    tile: Size | None
+    neck: NeckKeys
     resize: Resize
     strides: list[PositiveInt]
 
@@ -54,4 +63,10 @@ def build_model(
         mean, std = tuple(normalization["mean"]), tuple(normalization["std"])
     preprocessing = Preprocessing(model["size"], model["resize"], mean, std)
     head, postprocessing = partial(build, model["head"]), build(model["postprocessing"])
-    return Detector(backbone, head, classes, preprocessing, postprocessing, settings)
+    neck = None
+    if channels := model.get("neck", {}).get("channels"):
+        in_channels = [shape[0] for shape in backbone.feature_shapes(model["size"])]
+        neck = TopDownNeck(model["strides"], in_channels, model["neck"]["strides"] or model["strides"], channels)
+    detector = Detector(backbone, head, classes, preprocessing, postprocessing, settings, neck, model.get("window"))
+    detector.resize_input(model["size"], model.get("tile"))
+    return detector

@@ -4,7 +4,7 @@ format_version
 settings    those of the run, as in config.yaml, but with each part named by its class and not by an import path
 model       what the settings do not say of it: `classes`, and the input's `mean` and `std`
 weights     the ones that are scored: the EMA, if training kept one
-about       `step`; `trained_on`, digests of the training images; and in best.pt, `chosen_by`
+about       `step`; `trained_on`, digests of the training images; and in best.pt, `chosen_by`. Or a `licence`
 training    in last.pt only: all else that resuming needs
 """
 
@@ -27,6 +27,7 @@ from detector.runtime.files import atomic_write
 from detector.runtime.parts import Settings, rename_parts, stored_name
 
 FORMAT_VERSION = 2
+PUBLISHED_NAMES = ("ssd300-coco", "yolov2-voc", "yolov2-coco", "yolov2-tiny-voc", "yolov2-tiny-coco")
 Checkpoint = dict[str, Any]
 
 
@@ -48,11 +49,21 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         file.write(content.getbuffer())
 
 
+def is_published_name(path: str | Path) -> bool:
+    return str(path) in PUBLISHED_NAMES and not Path(path).is_file()
+
+
 def read_checkpoint(path: Path) -> Checkpoint:
-    """In the present format, and with its `path` added for messages."""
+    """In the present format, and with its `path` added for messages. `path` may be a published detector's name."""
+    if is_published_name(path):
+        from detector.conversion.published import published_checkpoint  # It builds on this module.
+
+        path = published_checkpoint(str(path))
+    if not path.exists() and len(path.parts) == 1 and not path.suffix:
+        raise DetectorError(f"There is no file {path}. The published detectors are {', '.join(PUBLISHED_NAMES)}.")
     if path.is_dir():
         raise DetectorError(f"{path} is a folder. Name a checkpoint in it, such as {path / 'last.pt'}.")
-    advice = "`python -m detector convert` makes one from Darknet's or ssd.pytorch's weights."
+    advice = "`python -m detector convert` makes one from the weights of Darknet, ssd.pytorch or torchvision."
     if path.suffix == ".weights":
         raise DetectorError(f"{path} is not a checkpoint. {advice}")
     checkpoint = read_torch_file(path)
@@ -80,8 +91,7 @@ def restore_model(checkpoint: Checkpoint, settings: Settings, backbone: Backbone
         with _NoRandomWeights():
             model = build_model(as_trained, checkpoint["model"]["classes"], False, checkpoint["model"], backbone)
         model.load_state_dict(checkpoint["weights"])
-    if settings["model"]["size"] != model.preprocessing.size:
-        model.resize_input(settings["model"]["size"])
+    model.resize_input(settings["model"]["size"], settings["model"].get("tile"))
     return model.eval()
 
 

@@ -1,4 +1,4 @@
-"""A detector as the engine sees it: a backbone, a head and what surrounds them."""
+"""A detector as the engine sees it: a backbone, perhaps a neck, a head and what surrounds them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -8,9 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from detector.models.backbones.base import Backbone
-from detector.preprocessing import Preprocessing
+from detector.models.tiles import lay_tiles
+from detector.preprocessing import Preprocessing, Size, width_height
 from detector.ranges import Fraction, PositiveInt
 from detector.runtime.parts import Settings
+
+FeatureShapes = Sequence[Sequence[int]]  # Each feature map's channels, height and width, finest first.
+Decoding = Callable[[Tensor], tuple[Tensor, Tensor]]  # From images to their boxes and scores.
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Postprocessing:
     nms_threshold: Fraction
     max_per_image: PositiveInt
     max_per_class: PositiveInt | None = None  # Counted before NMS.
+    clip_first: bool = False  # Clip boxes to the input before NMS, as torchvision does. Caffe and Darknet clip after.
 
 
 class Head(nn.Module):
@@ -36,8 +41,11 @@ class Head(nn.Module):
         """(K, 2): the distinct widths and heights of its priors or anchors, as fractions of the input."""
         raise NotImplementedError
 
-    def resize_input(self, feature_shapes: Sequence[Sequence[int]], growth: float) -> None:
-        """Prepares a trained head for inputs `growth` times as wide. A head with no fixed grid has nothing to do."""
+    def resize_input(self, feature_shapes: FeatureShapes, growth: Sequence[float]) -> None:
+        """Prepares for inputs `growth` times as wide and high as those of training, which it must still take too.
+
+        A head with no fixed grid has nothing to do.
+        """
 
     def output_layers(self) -> list[nn.Module]:
         """The layers whose size depends on the classes."""
@@ -60,11 +68,17 @@ class Detector(nn.Module):
         preprocessing: Preprocessing,
         postprocessing: Postprocessing,
         settings: Settings,
+        neck: nn.Module | None = None,
+        window: Size | None = None,
     ) -> None:
-        """`head` is called with the backbone's `feature_shapes` and `num_classes`. `settings` go into checkpoints."""
+        """`head` is called with the `feature_shapes` of training and `num_classes`. `settings` go into checkpoints.
+
+        window: the size of the inputs of training, if they are parts of images.
+        """
         super().__init__()
-        self.backbone = backbone
-        self.head = head(feature_shapes=backbone.feature_shapes(preprocessing.size), num_classes=len(classes))
+        self.backbone, self.neck = backbone, neck or nn.Identity()
+        self.trained_wh = self.tile_wh = width_height(window or preprocessing.size)
+        self.head = head(feature_shapes=self.feature_shapes(self.trained_wh), num_classes=len(classes))
         self.classes, self.settings = list(classes), settings
         self.preprocessing = preprocessing
         self.postprocessing = postprocessing
@@ -75,12 +89,42 @@ class Detector(nn.Module):
         """(B, H, W, 3) RGB from 0 to 255 -> the head's raw outputs."""
         # The permutation moves nothing: (B, H, W, 3) in memory is channels_last.
         pixels = ((images - self.mean) / self.std).permute(0, 3, 1, 2)
-        return self.head(self.backbone(pixels))
+        return self.head(self.neck(self.backbone(pixels)))
 
-    def resize_input(self, size: int) -> None:
-        """Runs the same weights on inputs of another size from now on."""
-        self.head.resize_input(self.backbone.feature_shapes(size), size / self.preprocessing.size)
+    def candidates(self, images: Tensor, network: Decoding, at_once: bool = False) -> tuple[Tensor, Tensor]:
+        """Every box and its scores, as `Head.decode` gives them, for whole inputs. `network` gives them for a tile.
+
+        at_once: whether all tiles go through the network as one batch, and not one after another.
+        """
+        is_tiled = self.tile_wh != self.preprocessing.wh
+        boxes, scores = self._in_tiles(images, network, at_once) if is_tiled else network(images)
+        return boxes.clamp(0, 1) if self.postprocessing.clip_first else boxes, scores
+
+    def _in_tiles(self, images: Tensor, network: Decoding, at_once: bool) -> tuple[Tensor, Tensor]:
+        size = self.preprocessing.wh
+        tiles = lay_tiles(size, self.tile_wh, overlap=self.trained_wh)  # No object was learnt that is any larger.
+        parts = [tile.cut(images) for tile in tiles]
+        found: Any = map(network, parts)
+        if at_once:
+            found = zip(*(joined.unflatten(0, (len(tiles), -1)) for joined in network(torch.cat(parts))), strict=True)
+        boxes, scores = zip(*(tile.to_input(own, size) for tile, own in zip(tiles, found, strict=True)), strict=True)
+        return torch.cat(boxes, dim=1), torch.cat(scores, dim=1)
+
+    def feature_shapes(self, size: Size) -> list[tuple[int, ...]]:
+        return self.backbone.feature_shapes(size, then=self.neck)
+
+    def prior_sizes(self) -> Tensor:
+        """(K, 2): the distinct widths and heights of the priors or anchors, in pixels of the input."""
+        return self.head.box_shapes() * torch.tensor(self.tile_wh)
+
+    def resize_input(self, size: Size, tile: Size | None = None) -> None:
+        """Runs the same weights on inputs of this size from now on, in tiles if they are larger than `tile`."""
         self.preprocessing = replace(self.preprocessing, size=size)
+        tile_wh = width_height([*map(min, width_height(size), width_height(tile or size))])
+        if tile_wh != self.tile_wh:
+            self.tile_wh = tile_wh
+            growth = [new / old for new, old in zip(tile_wh, self.trained_wh, strict=True)]
+            self.head.resize_input(self.feature_shapes(tile_wh), growth)
 
     def place(self, device: torch.device) -> "Detector":
         """Moves the model to a device, in the memory layout that convolutions run fastest in."""

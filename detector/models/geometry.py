@@ -1,9 +1,12 @@
 """Box arithmetic on tensors that both detectors need."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 
 MAX_LOG_SCALE = 10.0
+BOXES_AT_ONCE = 32
 
 
 def cxcywh_to_xyxy(boxes_cxcywh: Tensor) -> Tensor:
@@ -15,3 +18,14 @@ def cxcywh_to_xyxy(boxes_cxcywh: Tensor) -> Tensor:
 def bounded_exp(log_scale: Tensor) -> Tensor:
     """Returns exp(log_scale), capped so that an untrained network's boxes stay finite."""
     return log_scale.clamp(max=MAX_LOG_SCALE).exp()
+
+
+def few_at_a_time(boxes: Tensor) -> Iterable[tuple[int, Tensor]]:
+    """Splits true boxes (B, G, 4) along G, and gives each part with the index of its first box.
+
+    The IoUs of a crowd with every prior would take more memory than the network does. A compiled loss, which must
+    have no loop over G, takes all boxes at once, and so is not given crowds.
+    """
+    if torch.compiler.is_compiling():
+        return [(0, boxes)]
+    return zip(range(0, boxes.shape[1], BOXES_AT_ONCE), boxes.split(BOXES_AT_ONCE, dim=1), strict=True)

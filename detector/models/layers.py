@@ -10,11 +10,25 @@ from torch import Tensor, nn
 class DarknetConv(nn.Sequential):
     """Darknet's building block: a convolution, BatchNorm and a leaky ReLU."""
 
-    def __init__(self, in_channels: int, out_channels: int, kernel: int, stride: int = 1) -> None:
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel: int, stride: int = 1, padding: int | None = None
+    ) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(in_channels, out_channels, kernel, stride, kernel // 2, bias=False)
+        padding = kernel // 2 if padding is None else padding
+        self.conv = nn.Conv2d(in_channels, out_channels, kernel, stride, padding, bias=False)
         self.norm = nn.BatchNorm2d(out_channels)
-        self.activation = nn.LeakyReLU(0.1, inplace=True)
+        self.activation: nn.Module = nn.LeakyReLU(0.1, inplace=True)
+
+
+def reorg(features: Tensor, stride: int = 2) -> Tensor:
+    """Folds a feature map, at stride 2 to half its height and width and four times its channels, in Darknet's order.
+
+    This is not `pixel_unshuffle`. Darknet first reads the map's memory as if it had a quarter of the channels and
+    twice the height and width, and its published weights depend on that.
+    """
+    batch, channels, height, width = features.shape
+    phases = features.reshape(batch, channels // stride**2, height, stride, width, stride).permute(0, 3, 5, 1, 2, 4)
+    return phases.reshape(batch, stride**2 * channels, height // stride, width // stride)
 
 
 class RescalableConv(nn.Conv2d):

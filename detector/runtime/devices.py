@@ -36,7 +36,7 @@ def choose_device(name: str | int = "auto") -> torch.device:
     return device
 
 
-def training_precision(device: torch.device, name: Precision = "auto") -> torch.dtype:
+def choose_precision(device: torch.device, name: Precision = "auto") -> torch.dtype:
     """`auto` is bf16 where the hardware has instructions for it, else fp16 on tensor cores, else fp32."""
     if name != "auto":
         return PRECISIONS[name]
@@ -45,11 +45,6 @@ def training_precision(device: torch.device, name: Precision = "auto") -> torch.
         return torch.bfloat16 if generation >= 8 else torch.float16 if generation == 7 else torch.float32
     # Other processors emulate bf16, several times slower than fp32.
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-
-
-def inference_precision(device: torch.device, name: Precision = "auto") -> torch.dtype:
-    """`auto` is the training precision on a GPU, and fp32 on a CPU."""
-    return torch.float32 if name == "auto" and device.type != "cuda" else training_precision(device, name)
 
 
 def autocast(device: torch.device, precision: torch.dtype) -> torch.autocast:

@@ -50,11 +50,12 @@ def download(urls: Sequence[str], path: Path, verify: Callable[[Path], object], 
     return path
 
 
-def verify_md5(path: Path, md5: str) -> None:
+def verify_digest(path: Path, algorithm: str, start: str) -> None:
+    """`start` is the published digest, or as much of it as is published."""
     with path.open("rb") as file:
-        found = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-    if found != md5:
-        raise DetectorError(f"{path} is damaged or is another file: its MD5 is {found}, not {md5}.")
+        found = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False)).hexdigest()
+    if not found.startswith(start):
+        raise DetectorError(f"{path} is damaged or is another file: its {algorithm.upper()} is {found}, not {start}.")
 
 
 def with_retries(attempt: Callable[[], Result], received: Callable[[], int] = lambda: 0) -> Result:

@@ -10,7 +10,7 @@ from torch import nn
 from detector.data.batches import TrainingBatches
 from detector.errors import DetectorError
 from detector.models.detector import Detector
-from detector.runtime.devices import choose_device, training_precision
+from detector.runtime.devices import choose_device, choose_precision
 from detector.runtime.ranks import current_process, gather
 from detector.structures import Batch
 from detector.training.cuda import CapturedStep
@@ -30,7 +30,7 @@ class AcceleratedStep(TrainingStep):
         self, model: Detector, loss: nn.Module, batches: TrainingBatches, recipe: Recipe, settings: TrainerSettings
     ) -> None:
         device = choose_device(settings.device)
-        precision = training_precision(device, settings.precision)
+        precision = choose_precision(device, settings.precision)
         _set_determinism(settings.deterministic)
         has_norms = any(isinstance(layer, nn.BatchNorm2d) for layer in model.modules())
         if synchronized := has_norms and _wants_sync_batchnorm(settings, device):
@@ -72,7 +72,7 @@ class AcceleratedStep(TrainingStep):
         After a rehearsal every real step has the same order, so a resumed run equals an unbroken one.
         """
         if len(batches.sizes()) > 1 or self.ranks > 1:
-            micro_batches = [batch.to(self.device) for batch in batches.micro_batches(0, max(batches.sizes()))]
+            micro_batches = [batch.to(self.device) for batch in batches.micro_batches(0, batches.sizes()[-1])]
             self._try_compiling(micro_batches)
             self.rehearse(micro_batches)
 

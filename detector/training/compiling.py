@@ -9,6 +9,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from detector.structures import Loss
 
+MAX_COMPILED_BOXES = 128  # In one image. The eager loss takes more of them in bounded memory.
+
 
 def compile_network(network: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
     """One graph for each input size. Under DDP it is cut where gradients can start to travel."""
@@ -21,6 +23,8 @@ def compile_loss(loss: nn.Module) -> Callable[..., Loss]:
     compiled = torch.compile(loss, dynamic=False, fullgraph=True)
 
     def run(output: Any, targets: Sequence[Tensor], **progress: Tensor) -> Loss:
+        if targets[0].shape[1] > MAX_COMPILED_BOXES:
+            return loss(output, targets, **progress)
         for tensor in targets:
             torch._dynamo.mark_dynamic(tensor, 1)
         return compiled(output, targets, **progress)

@@ -17,6 +17,7 @@ from torch.optim.sgd import sgd
 NEWTON_SCHULZ, ROUNDS = (3.4445, -4.7750, 2.0315), 5
 ADAMW_RMS = 0.2  # The RMS of a typical AdamW update. Matching it lets one learning rate and one decay serve both.
 MIN_PADDED_SIDE = 128
+MIN_RELATIVE_STEP = 0.25  # So that weights which start at 0 can leave it.
 
 
 class Muon(torch.optim.AdamW):
@@ -28,6 +29,10 @@ class Muon(torch.optim.AdamW):
 
     grad_scale: Tensor
     found_inf: Tensor
+    # If set, a layer's step is in proportion to its weights' RMS, and is the usual step at this one. BatchNorm hides a
+    # layer's scale, and some published weights are ten times as large as others: the usual step would hardly turn them.
+    usual_rms: float | None = None
+    precision = torch.float32  # That of the network. A CPU that runs it in bf16 orthogonalizes in bf16 too.
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -53,14 +58,19 @@ class Muon(torch.optim.AdamW):
         )
 
         # 2. Give every direction the same length. An orthogonal matrix has an RMS of 1 / sqrt(its long side).
-        orthogonalize_(updates, for_gpu=lr.device.type != "cpu")
+        orthogonalize_(updates, for_gpu=lr.device.type != "cpu", in_bf16=self.precision == torch.bfloat16)
         torch._foreach_mul_(updates, [ADAMW_RMS * math.sqrt(max(_matrix_shape(update))) for update in updates])
+        if self.usual_rms:
+            sizes = torch._foreach_norm(weights)
+            torch._foreach_div_(sizes, [self.usual_rms * math.sqrt(weight.numel()) for weight in weights])
+            torch._foreach_clamp_min_(sizes, MIN_RELATIVE_STEP)
+            torch._foreach_mul_(updates, sizes)
 
         # 3. Decay the weights and take the step.
         fused_sgd(weights, updates, [None] * len(weights), lr=lr, momentum=0, nesterov=False, weight_decay=weight_decay)
 
 
-def orthogonalize_(tensors: list[Tensor], for_gpu: bool) -> None:
+def orthogonalize_(tensors: list[Tensor], for_gpu: bool, in_bf16: bool = False) -> None:
     """Brings each tensor's singular values near 1, in place. It is read as a matrix with a row for each output.
 
     A CPU's time goes on arithmetic, so it batches only equal shapes. A GPU's goes on launching operators, so there
@@ -81,6 +91,8 @@ def orthogonalize_(tensors: list[Tensor], for_gpu: bool) -> None:
         if for_gpu:
             # fp16 runs on all tensor cores, and has 3 more bits than bf16. Nothing here grows enough to overflow it.
             batch.copy_(newton_schulz(batch.half()))
+        elif in_bf16:
+            batch.copy_(newton_schulz(batch.bfloat16()))
         elif torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee"):  # type: ignore[attr-defined]
             batch.copy_(newton_schulz_on_gram(batch))
         else:  # torch.set_float32_matmul_precision has allowed the CPU to round.

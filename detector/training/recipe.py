@@ -28,6 +28,7 @@ class Recipe:
     epochs: Positive | None
     optimizer: Literal["sgd", "adamw", "muon"]
     momentum: OpenFraction
+    usual_weight_rms: Positive | None
     weight_decay: NonNegative
     decay_everything: bool
     warmup_steps: NonNegativeInt
@@ -83,9 +84,12 @@ class Recipe:
             for (decay, orthogonal), members in groupby(sorted(parameters, key=kind), kind)
         ]
         lr = torch.tensor(self.lr, device=device)
-        if self.optimizer != "sgd":
-            adaptive = Muon if self.optimizer == "muon" else torch.optim.AdamW
-            return adaptive(groups, lr, (self.momentum, 0.999), fused=True)
+        if self.optimizer == "adamw":
+            return torch.optim.AdamW(groups, lr, (self.momentum, 0.999), fused=True)
+        if self.optimizer == "muon":
+            muon = Muon(groups, lr, (self.momentum, 0.999), fused=True)
+            muon.usual_rms = self.usual_weight_rms
+            return muon
         optimizer = torch.optim.SGD(groups, lr, self.momentum, fused=True)
         # torch would leave these uninitialised if the first step were skipped.
         for parameter in parameters:

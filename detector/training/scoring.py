@@ -1,6 +1,6 @@
 """Scoring a model as it trains: on which split, how often, and what the score chooses."""
 
-import logging
+import math
 from dataclasses import dataclass
 
 from detector.data.index import DatasetIndex
@@ -16,10 +16,8 @@ from detector.structures import Detections
 from detector.training.run_folder import LAST, RunFolder
 from detector.training.settings import TrainerSettings
 
-log = logging.getLogger(__name__)
-
 EVALUATIONS = 10  # In a run, by default; fewer if they would cost more than a few percent of it.
-TRAINED_PER_SCORED_IMAGE = 12
+TRAINED_PER_SCORED_PIXEL = 12
 
 
 @dataclass
@@ -39,9 +37,10 @@ class Scoring:
     def watched(self) -> DatasetIndex:
         return self.test if self.val is None else self.val
 
-    def interval(self, steps: int) -> int:
+    def interval(self, steps: int, model: Detector) -> int:
         """The steps between evaluations."""
-        affordable = steps * self.trainer.batch_size // (TRAINED_PER_SCORED_IMAGE * len(self.watched))
+        trained = steps * self.trainer.batch_size * math.prod(model.trained_wh)
+        affordable = trained // (TRAINED_PER_SCORED_PIXEL * len(self.watched) * math.prod(model.preprocessing.wh))
         return self.trainer.eval_every or -(-steps // min(max(affordable, 1), EVALUATIONS))
 
     def score(self, model: Detector, split: DatasetIndex, final: bool) -> tuple[Detections, Metrics]:
@@ -64,7 +63,6 @@ class Scoring:
         if self.val is not None and self.val is not self.test:
             threshold = ErrorAnalysis(self.val, watched[0]).best.threshold
             metrics |= {"threshold": threshold, "threshold_chosen_on": self.val.name}
-            log.info("The score threshold with the best F1 on %s is %.3f.", self.val.name, threshold)
         subject = subject_of(model.settings, folder.path / LAST)
         write_evaluation(folder.path, self.test, found, metrics, self.evaluation, subject, curves)
         return metrics

@@ -13,7 +13,6 @@ from detector.models.detector import Detector
 from detector.models.layers import buffers_restored
 from detector.runtime.devices import autocast
 from detector.runtime.ranks import all_reduce_sum, current_process
-from detector.runtime.winograd import fastest_convolutions
 from detector.structures import Batch, Loss
 from detector.training.compiling import compile_loss, compile_network
 
@@ -59,7 +58,6 @@ class TrainingStep:
         self.loss: Callable[..., Loss] = self.loss_layer
         if compile:
             self.network, self.loss = compile_network(self.network), compile_loss(self.loss_layer)
-        self.convolutions = contextlib.nullcontext() if compile else fastest_convolutions(self.device, self.precision)
 
     def set_lr(self, lr: float) -> None:
         for group in self.optimizer.param_groups:
@@ -85,7 +83,7 @@ class TrainingStep:
 
         # 4. Update. As under GradScaler, a fused optimizer divides by `grad_scale`, and does nothing on `found_inf`.
         good = (norm + totals.sum()).isfinite()
-        vars(self.optimizer).update(grad_scale=divisor, found_inf=(~good).float())
+        vars(self.optimizer).update(grad_scale=divisor, found_inf=(~good).float(), precision=self.precision)
         self.optimizer.step()
         self.optimizer.zero_grad()
 
@@ -100,7 +98,7 @@ class TrainingStep:
         for count, (images, targets) in enumerate(micro_batches, start=1):
             is_local = not synchronize or count < len(micro_batches)
             with self.ddp.no_sync() if self.ddp and is_local else contextlib.nullcontext():
-                with autocast(self.device, self.precision), self.convolutions:
+                with autocast(self.device, self.precision):
                     output = self.network(images)
                 loss = self.loss(output, targets, **progress)
                 terms = torch.stack(list(loss.sums.values()))

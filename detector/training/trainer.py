@@ -69,7 +69,7 @@ class Trainer:
 
     def fit(self, folder: RunFolder, scoring: Scoring, stop: StopRequests) -> str | None:
         """Trains to the end of the schedule; or saves, and returns why it stopped short."""
-        steps, interval = self.schedule.steps, scoring.interval(self.schedule.steps)
+        steps, interval = self.schedule.steps, scoring.interval(self.schedule.steps, self.model)
         with ExitStack() as stack:
             batches = self._start(folder, scoring, stack)
             if self.step > self.history.evaluated_step and self.step % interval == 0 and self.step < steps:

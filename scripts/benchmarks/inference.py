@@ -1,14 +1,17 @@
 """Decoding and NMS, scoring, evaluation, prediction and the report."""
 
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
 import torch
 from PIL import Image
 from torchvision.ops import box_convert
@@ -20,20 +23,24 @@ from benchmarks.common import Bench, Result, first_images, require_same
 from detector.data.loader import default_workers
 from detector.evaluation import metrics
 from detector.evaluation.devkit import read_devkit
+from detector.evaluation.report.errors import ErrorAnalysis
 from detector.evaluation.report.page import write_report
 from detector.evaluation.runner import detect_split
+from detector.evaluation.suspects import find_suspects
 from detector.images import read_image
 from detector.inference.detect import default_batch_size
+from detector.inference.export import onnx
+from detector.inference.export.int8 import quantize
 from detector.inference.nms import select_detections
 from detector.models.checkpoint import make_checkpoint, write_checkpoint
 from detector.models.detector import Detector
 from detector.models.layers import rescale_activations
-from detector.models.ssd.head import SSDOutput
 from detector.models.ssd.matching import UNMATCHED, match_priors
-from detector.runtime.devices import autocast, inference_precision
+from detector.models.ssd.output import SSDOutput
+from detector.runtime.devices import autocast, choose_precision
 from detector.structures import Detections
 
-CPU_IMAGES = 8  # For the stages that run the network.
+CPU_IMAGES = 32  # For the stages that run the network.
 REPORT_BUDGET_SECONDS = 5
 # What a torchvision user would write in place of `detector predict`.
 PEER_PREDICT = """
@@ -43,9 +50,9 @@ from torchvision.transforms.v2.functional import to_image, to_pil_image
 model, found = torch.load(sys.argv[1], weights_only=False), []
 for path in sorted(pathlib.Path(sys.argv[2]).iterdir()):
     image = to_image(Image.open(path).convert("RGB"))
-    with torch.inference_mode():
+    with torch.inference_mode(), torch.autocast(sys.argv[4], getattr(torch, sys.argv[5]), sys.argv[5] != "float32"):
         (result,) = model([image.to(next(model.parameters()).device) / 255])
-    drawn = torchvision.utils.draw_bounding_boxes(image, result["boxes"], [str(n) for n in result["labels"].tolist()])
+    drawn = torchvision.utils.draw_bounding_boxes(image, result["boxes"].float(), [str(n) for n in result["labels"].tolist()])
     to_pil_image(drawn).save(f"{sys.argv[3]}/{path.name}")
     found.append({name: values.tolist() for name, values in result.items()})
 pathlib.Path(sys.argv[3], "detections.json").write_text(json.dumps(found))
@@ -97,7 +104,7 @@ def evaluate(bench: Bench) -> Result:
     index = bench.test_split if bench.on_gpu else first_images(bench.test_split, CPU_IMAGES)
     model = _sparse_model(bench).eval()
     twin, workers = peers.torchvision_twin(model), default_workers(bench.place)
-    batch_size, found = bench.batch_size or default_batch_size(bench.place), {}
+    batch_size, found = bench.batch_size or default_batch_size(model), {}
 
     def ours() -> None:
         found["ours"] = detect_split(model, index, batch_size)
@@ -108,7 +115,7 @@ def evaluate(bench: Bench) -> Result:
         samples = peers.TorchvisionSamples(index, on_tensors=True, augment=False)
         parts: list[Detections] = []
         for images, _ in peers.torchvision_loader(samples, batch_size, workers, bench.on_gpu, shuffle=False):
-            with autocast(bench.place, inference_precision(bench.place)):
+            with autocast(bench.place, choose_precision(bench.place)):
                 results = twin(list(images.to(bench.place, non_blocking=True) / 255))
             for result in results:
                 boxes, scores, labels = (result[name].float().cpu().numpy() for name in ("boxes", "scores", "labels"))
@@ -128,25 +135,23 @@ def predict(bench: Bench) -> Result:
     """One image and a folder, through Python and through the command. The headline is the worst of the four."""
     paths, model = bench.test_split.paths[:CPU_IMAGES].tolist(), _sparse_model(bench)
     twin, results = peers.torchvision_twin(model), {}
-    twin.score_thresh = 0.25
+    twin.score_thresh, precision = 0.25, str(choose_precision(bench.place)).removeprefix("torch.")
+    peer = partial(_peer_predictions, twin, choose_precision(bench.place))
 
-    @torch.inference_mode()
-    def peer(paths: list[str]) -> list[Any]:
-        return [twin([to_image(Image.open(path).convert("RGB")).to(bench.place) / 255])[0] for path in paths]
-
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}  # For the class of the peer's features.
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_checkpoint(make_checkpoint(model), folder / "ours.pt")
         torch.save(twin, folder / "peer.pt")
         predictor = detector.load(folder / "ours.pt", device=str(bench.place))
         best = max(found.scores.max(initial=0) for found in predictor(paths[:2]))
-        require_same("the best score", best, torch.cat([own["scores"] for own in peer(paths[:2])]).max().item(), 0.02)
+        require_same("the best score", best, torch.cat([own["scores"] for own in peer(paths[:2])]).max().item(), 0.05)
         for kind, own in {"image": paths[:1], "folder": paths}.items():
             (folder / kind).mkdir()
             for path in own:
                 shutil.copy(path, folder / kind)
             results[f"python_{kind}"] = bench.rates(len(own), ours=partial(predictor, own), peer=partial(peer, own))
-            run = partial(subprocess.run, check=True, capture_output=True, cwd=folder)
+            run = partial(subprocess.run, check=True, capture_output=True, cwd=folder, env=environment)
             ours = [
                 "-m",
                 "detector",
@@ -156,7 +161,7 @@ def predict(bench: Bench) -> Result:
                 "output_dir=out",
                 f"trainer.device={bench.place}",
             ]
-            commands = {"ours": ours, "peer": ["-c", PEER_PREDICT, "peer.pt", kind, "."]}
+            commands = {"ours": ours, "peer": ["-c", PEER_PREDICT, "peer.pt", kind, ".", bench.place.type, precision]}
             results[f"command_{kind}"] = bench.rates(
                 len(own), **{side: partial(run, [sys.executable, *c]) for side, c in commands.items()}
             )
@@ -165,14 +170,42 @@ def predict(bench: Bench) -> Result:
     return Result(worst["ours"], worst["peer"], "img/s", ratios)
 
 
+def int8(bench: Bench) -> Result:
+    """The int8 export in onnxruntime, from files to boxes, beside torchvision in its best precision and in fp32."""
+    paths, model = bench.test_split.paths[:CPU_IMAGES].tolist(), _sparse_model(bench).eval().cpu()
+    twin, settings = peers.torchvision_twin(model), replace(model.postprocessing, score_threshold=0.25)
+    twin.score_thresh = settings.score_threshold
+    network = quantize(onnx.export_network(model), model, first_images(bench.test_split, 4))
+    session = onnxruntime.InferenceSession(onnx.framed(network, model, settings).SerializeToString())
+    rates = bench.rates(
+        len(paths),
+        ours=lambda: [session.run(None, {"images": read_image(path)[None]}) for path in paths],
+        peer=partial(_peer_predictions, twin, choose_precision(torch.device("cpu")), paths),
+        fp32=partial(_peer_predictions, twin, torch.float32, paths),
+    )
+    return Result(rates["ours"], rates["peer"], "img/s", {"ratio_to_fp32": rates["ours"] / rates["fp32"]})
+
+
+@torch.inference_mode()
+def _peer_predictions(twin: Any, precision: torch.dtype, paths: list[str]) -> list[Any]:
+    device = next(twin.parameters()).device
+    with autocast(device, precision):
+        return [twin([to_image(Image.open(path).convert("RGB")).to(device) / 255])[0] for path in paths]
+
+
 def report(bench: Bench) -> Result:
     """It has no peer, so `peer` is its budget. SSD gives up to 200 detections an image: ten times these files'."""
     index = bench.test_split
     found, rng = read_devkit(bench.data / "results/voc07-yolov2", index), np.random.default_rng(0)
     weaker = [found._replace(scores=found.scores * rng.uniform(0, 0.1, len(found.scores))) for _ in range(9)]
+
+    def write(path: Path, found: Detections, figures: metrics.Metrics) -> None:
+        analysis = ErrorAnalysis(index, found)
+        write_report(path, analysis, find_suspects(analysis), figures, {})
+
     with tempfile.TemporaryDirectory() as folder:
         writers = {
-            name: partial(write_report, Path(folder) / "report.html", index, own, metrics.score(index, own), {})
+            name: partial(write, Path(folder) / "report.html", own, metrics.score(index, own))
             for name, own in {"few": found, "many": Detections.concatenate([found, *weaker])}.items()
         }
         rates = bench.rates(1, **writers)

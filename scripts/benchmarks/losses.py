@@ -10,8 +10,8 @@ from torchvision.ops import box_convert, box_iou
 
 from benchmarks import peers
 from benchmarks.common import Bench, Result, require_same
-from detector.models.ssd.head import SSDOutput
 from detector.models.ssd.loss import MultiBoxLoss
+from detector.models.ssd.output import SSDOutput
 from detector.models.ssd.priors import PriorBox
 from detector.models.yolov2.head import YoloOutput
 from detector.models.yolov2.loss import YoloLoss

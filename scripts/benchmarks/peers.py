@@ -15,35 +15,46 @@ from torchvision.models.detection.anchor_utils import DefaultBoxGenerator
 from torchvision.ops import box_convert
 from torchvision.transforms import v2
 
+from benchmarks.resnet_features import ResNetFeatures
 from detector.data.index import DatasetIndex
+from detector.models.backbones.vgg import VGG16
 from detector.models.detector import Detector
 from detector.structures import Detections, Targets
 
 ENDLESS = 10**9
 
 
-def torchvision_ssd(classes: int) -> Any:
-    """`ssd300_vgg16` with VOC's prior sizes in place of COCO's, and every layer trained."""
+def torchvision_ssd(classes: int, features: nn.Module | None = None) -> Any:
+    """`ssd300_vgg16`, or SSD on other features, with VOC's prior sizes in place of COCO's, and every layer trained."""
     priors = DefaultBoxGenerator(
         [[2], [2, 3], [2, 3], [2, 3], [2], [2]],
         scales=[0.1, 0.2, 0.37, 0.54, 0.71, 0.88, 1.05],
         steps=[8, 16, 32, 64, 100, 300],
     )
-    with torch.device("meta"):
-        vgg = torchvision.models.vgg16()  # Its dense layers are never used.
-    vgg.features = torchvision.models.vgg.make_layers(torchvision.models.vgg.cfgs["D"])
-    return ssd.SSD(ssd._vgg_extractor(vgg, False, 5), priors, (300, 300), classes + 1)
+    if features is None:
+        with torch.device("meta"):
+            vgg = torchvision.models.vgg16()  # Its dense layers are never used.
+        vgg.features = torchvision.models.vgg.make_layers(torchvision.models.vgg.cfgs["D"])
+        features = ssd._vgg_extractor(vgg, False, 5)
+    return ssd.SSD(features, priors, (300, 300), classes + 1)
 
 
 @torch.no_grad()
 def torchvision_twin(model: Detector) -> Any:
     """torchvision's SSD300 with our weights."""
-    peer = torchvision_ssd(len(model.classes))
 
     def convolutions(*modules: nn.Module) -> list[Any]:
         return [layer for module in modules for layer in module.modules() if isinstance(layer, nn.Conv2d)]
 
     head: Any = model.head
+    if isinstance(model.backbone, VGG16):
+        peer = torchvision_ssd(len(model.classes))
+    elif model.settings["backbone"].get("name", "").startswith("resnet18."):
+        resnet = torchvision.models.resnet18()
+        resnet.load_state_dict(model.backbone.get_submodule("net").state_dict(), strict=False)
+        peer = torchvision_ssd(len(model.classes), ResNetFeatures(resnet))
+    else:
+        raise SystemExit("torchvision's side is built for backbone=vgg16 and backbone=resnet18.")
     for ours, theirs in zip(convolutions(model.backbone, head.extras), convolutions(peer.backbone), strict=True):
         theirs.load_state_dict(ours.state_dict())
     for ours, boxes, classes in zip(

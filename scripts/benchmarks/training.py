@@ -18,7 +18,7 @@ from detector.boxes import area
 from detector.cli.train import training_batches
 from detector.data.index import DatasetIndex
 from detector.data.loader import default_workers, load
-from detector.runtime.devices import autocast, training_precision
+from detector.runtime.devices import autocast, choose_precision
 from detector.runtime.parts import Settings, build
 from detector.training.trainer import Trainer
 
@@ -138,7 +138,7 @@ def _train_ours(bench: Bench, overrides: list[str], warm_up: int) -> tuple[float
 
 def _peer_steps(bench: Bench, model: Any, next_loss: Callable[[], Tensor]) -> Iterator[None]:
     model.to(bench.place, memory_format=torch.channels_last).train()
-    precision = training_precision(bench.place)
+    precision = choose_precision(bench.place)
     optimizer = torch.optim.SGD(model.parameters(), 1e-6, 0.9, weight_decay=5e-4, fused=True)
     scaler = torch.amp.GradScaler(bench.place.type, enabled=precision == torch.float16)
     while True:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from detector.cli.settings.resolving import training_settings
-from detector.models.ssd.head import SSDOutput
+from detector.models.ssd.output import SSDOutput
 from detector.models.yolov2.head import YoloOutput
 from detector.runtime.devices import PRECISIONS
 from detector.runtime.parts import Settings, build

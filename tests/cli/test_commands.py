@@ -156,7 +156,11 @@ def test_own_data_at_an_awkward_path_fine_tunes_from_a_checkpoint(layout, model,
     )
     assert "Kept the outputs of 1 classes: circle\nNew classes: dog" in printed
     old, new = (detector.load(path).model for path in (start, out / "last.pt"))
-    assert (new.classes, new.preprocessing) == (["circle", "dog"], old.preprocessing)
+    assert (new.classes, new.preprocessing.std, new.trained_wh) == (
+        ["circle", "dog"],
+        old.preprocessing.std,
+        (128, 128),
+    )
     torch.testing.assert_close(new.backbone.stages[1].state_dict(), old.backbone.stages[1].state_dict(), atol=0, rtol=0)
     assert "val, 2 images" in cli("eval", f"checkpoint={out / 'last.pt'}")
     assert "class 'dog', which the model does not know" in mistake(

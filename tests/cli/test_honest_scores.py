@@ -49,7 +49,11 @@ def test_with_no_val_the_best_checkpoint_is_the_last(scored):
     shutil.rmtree("set/val")
     run = detector.train(*TRAINING)
     best, last = torch.load("run/best.pt"), torch.load("run/last.pt")
-    assert (best["about"]["chosen_by"], run.metrics["split"], "threshold" in run.metrics) == (None, "test", False)
+    assert (best["about"]["chosen_by"], run.metrics["split"], run.metrics["threshold_chosen_on"]) == (
+        None,
+        "test",
+        "test",
+    )
     torch.testing.assert_close(best["weights"], last["weights"], atol=0, rtol=0)
 
 

@@ -146,7 +146,7 @@ def test_a_fine_tuning_run_resumes_after_its_source_and_its_data_have_moved(run)
     command = "checkpoint=run/best.pt", "data=custom", "data.root=set", "trainer.batch_size=2", "output_dir=tuned"
     assert detector.train(*command, "trainer.steps=3", "trainer.max_minutes=1e-6").stopped_by == "trainer.max_minutes"
     settings = yaml.safe_load(Path("tuned/config.yaml").read_text())
-    assert (settings["choices"]["backbone"], settings["model"]["size"]) == ("tiny", 64)
+    assert (settings["choices"]["backbone"], settings["model"]["size"]) == ("tiny", [64, 64])
 
     shutil.rmtree(run)
     assert "Resuming from step 1" in cli("train", *command, "trainer.max_minutes=1e-6")

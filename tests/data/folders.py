@@ -9,7 +9,6 @@ from PIL import Image
 
 from detector.data.audit import Audit
 from detector.data.labels import list_problems
-from detector.preprocessing import Preprocessing
 from tests.data.exports import HEIGHT, WIDTH, coco_json, custom, voc_xml
 from tests.helpers import write
 
@@ -90,9 +89,7 @@ class Checked:
     """Paths in the messages are relative to the folder."""
 
     def __init__(self, folder, root="", **settings):
-        preprocessing = Preprocessing(64, "stretch", (0, 0, 0), (1, 1, 1))
-        priors = np.array([(width, height) for width in 0.6 ** np.arange(12) for height in 0.6 ** np.arange(12)])
-        audit = Audit(custom(folder / root, **settings), preprocessing, priors)
+        audit = Audit(custom(folder / root, **settings))
         self.summary, self._index, self._root = audit.summary(), audit.index, audit.root
         self.uses = self.summary["pictures"]
         self.errors, self.warnings = (

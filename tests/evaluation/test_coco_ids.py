@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 from detector.errors import DetectorError
-from detector.evaluation.coco import read_coco_results, write_coco_results
+from detector.evaluation.coco import write_coco_results
 from detector.evaluation.metrics import score
+from detector.evaluation.result_files import read_detections
 from tests.data.exports import custom, voc_xml
 from tests.data.folders import IMAGE, make
 from tests.helpers import cli, detections_of, write, write_picture
@@ -33,7 +34,7 @@ def scored(index, image_ids, category_ids, box=XYWH):
         for image, category in zip(image_ids, category_ids, strict=True)
     ]
     path = write(Path("found.json"), json.dumps(entries))
-    return score(index, read_coco_results(path, index), coco=True)["coco_ap"]
+    return score(index, read_detections(path, index), coco=True)["coco_ap"]
 
 
 @pytest.mark.parametrize("first", [0, 1])
@@ -121,5 +122,5 @@ def test_our_own_results_read_back_however_poor_they_are(stems, layout, tmp_path
     found = detections_of([(2, 1, 0.5, (0, 0, 2, 2)), (0, 1, 0.25, (0, 0, 2, 2)), (1, 1, 0.25, (0, 0, 2, 2))])
     reordered = index.with_classes(["fox", "dog", "bird", "cat"])  # As a model that was trained elsewhere has them.
     write_coco_results(tmp_path / "results.json", reordered, found._replace(labels=found.labels + 2))
-    again = read_coco_results(tmp_path / "results.json", index)
+    again = read_detections(tmp_path / "results.json", index)
     assert (again.images.tolist(), {index.classes[label] for label in again.labels}) == ([2, 0, 1], {"cat"})

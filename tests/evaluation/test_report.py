@@ -4,6 +4,7 @@ import pytest
 from detector.evaluation.metrics import score
 from detector.evaluation.report.errors import ErrorAnalysis
 from detector.evaluation.report.page import write_report
+from detector.evaluation.suspects import find_suspects
 from tests.helpers import detections_of, index_of
 
 A, B, C, FAR = (0, 0, 10, 10), (20, 0, 30, 10), (40, 0, 50, 10), (100, 100, 110, 110)
@@ -41,7 +42,8 @@ def test_names_stay_text_and_the_page_needs_nothing_else(rows, tmp_path):
     names = ['<script>alert("x")</script>', '" onmouseover="x {{ 7*7 }}']
     index, found = index_of([[(names[0], A), (names[1], B)]], names), detections_of(rows)
     curves = {"Loss": [{"step": 1, "total": 3.0}, {"step": 2, "total": 1.0}]}
-    write_report(tmp_path / "report.html", index, found, score(index, found), curves)
+    analysis = ErrorAnalysis(index, found)
+    write_report(tmp_path / "report.html", analysis, find_suspects(analysis), score(index, found), curves)
     page = lxml.html.parse(tmp_path / "report.html").getroot()
     assert all(name in page.text_content() for name in names)
     assert not page.xpath("//script | //link | //*[@onmouseover] | //*[@src and not(starts-with(@src, 'data:'))]")

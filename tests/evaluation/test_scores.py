@@ -8,9 +8,10 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from detector.errors import DetectorError
-from detector.evaluation.coco import FIGURES, read_coco_results, write_coco_results
+from detector.evaluation.coco import FIGURES, write_coco_results
 from detector.evaluation.devkit import read_devkit, write_devkit
 from detector.evaluation.metrics import score
+from detector.evaluation.result_files import read_detections
 from tests.data.exports import custom
 from tests.helpers import detections_of, index_of, plain_iou, write
 
@@ -104,7 +105,7 @@ def test_coco_figures_and_result_files_agree_with_pycocotools_on_the_original_fi
         truth = COCO(truth_file)
         reference = COCOeval(truth, truth.loadRes(str(tmp_path / "found.json")), "bbox")
         reference.evaluate(), reference.accumulate(), reference.summarize()
-    metrics = score(index, read_coco_results(tmp_path / "found.json", index), coco=True, coco_backend=backend)
+    metrics = score(index, read_detections(tmp_path / "found.json", index), coco=True, coco_backend=backend)
     assert [metrics[name] for name in FIGURES] == pytest.approx(reference.stats.tolist(), abs=1e-9)
 
 
@@ -145,4 +146,4 @@ def test_devkit_files_are_one_based_and_any_class_name_survives(tmp_path):
 def test_faulty_results_are_named(name, text, cause, tmp_path):
     path, index = write(tmp_path / name, text), index_of([[("cat", BOX)]], ["cat"])
     with pytest.raises(DetectorError, match=f"{name}.*{cause}"):
-        read_coco_results(path, index) if name.endswith("json") else read_devkit(tmp_path, index)
+        read_detections(path, index) if name.endswith("json") else read_devkit(tmp_path, index)

@@ -16,7 +16,7 @@ from tests.data.exports import voc_xml
 from tests.helpers import cli, mistake, write
 
 SIZES = {"wide": (333, 170), "tall": (150, 260), "tiny": (40, 33), "turned": (200, 140), "exact": (128, 128)}
-THRESHOLD = 0.4
+THRESHOLD, EXACT = 0.4, "trainer.precision=fp32"
 
 
 @pytest.fixture(scope="module")
@@ -39,10 +39,20 @@ def upright(path):
 
 def test_every_interface_gives_the_same_boxes(demo_run, pictures, tmp_path):
     checkpoint, limit = f"checkpoint={demo_run / 'last.pt'}", f"model.postprocessing.score_threshold={THRESHOLD}"
-    cli("predict", checkpoint, f"source={pictures}", f"threshold={THRESHOLD}", f"output_dir={tmp_path}")
-    cli("eval", checkpoint, limit, "data=custom", f"data.root={pictures}", "data.eval=all", f"output_dir={tmp_path}")
+    cli("predict", checkpoint, f"source={pictures}", f"threshold={THRESHOLD}", EXACT, f"output_dir={tmp_path}")
+    cli(
+        "eval",
+        checkpoint,
+        limit,
+        EXACT,
+        "data=custom",
+        f"data.root={pictures}",
+        "data.eval=all",
+        f"output_dir={tmp_path}",
+    )
     cli("export", checkpoint, limit, f"output_dir={tmp_path}")
-    predictor = detector.load(demo_run / "last.pt", threshold=THRESHOLD)
+    predictor = detector.load(demo_run / "last.pt", threshold=THRESHOLD, precision="fp32")
+    by_default = detector.load(demo_run / "last.pt", threshold=THRESHOLD)
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == predictor.classes == sorted(OUTLINES)
     records, scored = (json.loads((tmp_path / name).read_text()) for name in ("detections.json", "results.json"))
@@ -62,12 +72,13 @@ def test_every_interface_gives_the_same_boxes(demo_run, pictures, tmp_path):
         assert (tmp_path / "annotated" / path.name).exists()
 
         boxes, scores, labels, counts = session.run(None, {"images": np.stack([upright(path)] * 3)})
-        count, resized = len(found.names), path.stem != "exact"
+        count = len(found.names)
         assert counts.tolist() == [count] * 3
         ours, theirs = found.boxes[:, 0].argsort(), boxes[2, :count, 0].argsort()
         assert labels[2, theirs].tolist() == found.labels[ours].tolist()
-        np.testing.assert_allclose(boxes[2, theirs], found.boxes[ours], atol=0.5 if resized else 0.01)
-        np.testing.assert_allclose(scores[2, theirs], found.scores[ours], atol=0.02 if resized else 1e-4)
+        np.testing.assert_allclose(boxes[2, theirs], found.boxes[ours], atol=0.01)
+        np.testing.assert_allclose(scores[2, theirs], found.scores[ours], atol=1e-4)
+        np.testing.assert_allclose(by_default(path).scores, found.scores, atol=0.02)
 
 
 def test_a_letterboxed_export_without_nms_holds_every_detection(demo_runs, pictures, tmp_path):

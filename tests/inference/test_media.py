@@ -1,14 +1,16 @@
 import json
 import os
+import weakref
 
 import cv2
 import numpy as np
 import pytest
 
 from detector.errors import DetectorError
+from detector.images import read_image
 from detector.inference import media
 from detector.inference.media import MediaRun, find_sources
-from detector.inference.predictor import Prediction
+from detector.inference.predictor import Prediction, Prepared
 from tests.helpers import write, write_picture
 
 FOUND = Prediction(np.array([[1.0, 2, 30, 40]]), np.array([0.9]), np.array([0]), ["two\nlines \udce9"])
@@ -20,7 +22,10 @@ class StandIn:
     def __init__(self, error=None):
         self.error = error
 
-    def stream(self, images):
+    def prepare(self, image):
+        return Prepared(image[:1, :1].copy(), image.shape[1::-1])
+
+    def stream_prepared(self, images):
         for number, _ in enumerate(images):
             if number and self.error:
                 raise self.error
@@ -85,3 +90,24 @@ def test_a_source_is_never_overwritten_under_another_name(link, tmp_path):
     with pytest.raises(DetectorError, match="overwritten"):
         predict(source, tmp_path / "out")
     assert source.read_bytes() == before
+
+
+def test_a_batch_does_not_hold_large_images_at_full_size(tmp_path, monkeypatch):
+    monkeypatch.setattr(media, "MAX_HELD_BYTES", 1000)
+    decoded = []
+
+    def read(path):
+        decoded.append(weakref.ref(image := read_image(path)))
+        return image
+
+    class Batching(StandIn):
+        def stream_prepared(self, images):
+            batch = list(images)
+            assert [reference() for reference in decoded] == [None] * 5
+            yield from [FOUND] * len(batch)
+
+    monkeypatch.setattr(media, "read_image", read)
+    for number in range(5):
+        write_picture(tmp_path / f"in/{number}.jpg")
+    MediaRun(Batching(), tmp_path).run(find_sources(str(tmp_path / "in")))
+    assert len([*(tmp_path / "annotated").iterdir()]) == 5

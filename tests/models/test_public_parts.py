@@ -9,8 +9,8 @@ import yaml
 from torch import nn
 
 from detector.errors import DetectorError
-from detector.models.ssd.head import SSDOutput
 from detector.models.ssd.loss import MultiBoxLoss
+from detector.models.ssd.output import SSDOutput
 from detector.models.ssd.priors import PriorBox, decode
 from detector.models.yolov2.head import YoloOutput
 from detector.models.yolov2.loss import YoloLoss

@@ -20,12 +20,12 @@ from detector.errors import DetectorError
 from detector.models.backbones import darknet
 from detector.models.weights.files import hub_weights, weights_folder
 from detector.runtime import downloads
-from detector.runtime.downloads import download, verify_md5
+from detector.runtime.downloads import download, verify_digest
 from tests.data import exports
 from tests.helpers import cli, free_port, mistake, write
 
 CONTENT = bytes(range(256)) * 2000
-VERIFY = partial(verify_md5, md5=hashlib.md5(CONTENT).hexdigest())
+VERIFY = partial(verify_digest, algorithm="md5", start=hashlib.md5(CONTENT).hexdigest())
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from detector.errors import DetectorError
-from detector.runtime.devices import choose_device, inference_precision
+from detector.runtime.devices import choose_device, choose_precision
 from tests.helpers import REPOSITORY, write
 
 CPU = torch.device("cpu")
@@ -88,8 +88,8 @@ def test_each_rank_takes_its_own_card_if_the_build_runs_on_it(capability, kernel
 def test_inference_follows_the_named_precision(machine):
     machine(working=1, capability=(7, 5))
     gpu = torch.device("cuda", 0)
-    assert (inference_precision(CPU), inference_precision(CPU, "bf16")) == (torch.float32, torch.bfloat16)
-    assert (inference_precision(gpu), inference_precision(gpu, "fp32")) == (torch.float16, torch.float32)
+    assert (choose_precision(CPU, "fp32"), choose_precision(CPU, "bf16")) == (torch.float32, torch.bfloat16)
+    assert (choose_precision(gpu), choose_precision(gpu, "fp32")) == (torch.float16, torch.float32)
 
 
 def test_the_gpu_check_says_ok_to_nothing_without_a_gpu(monkeypatch):

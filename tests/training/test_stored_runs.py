@@ -38,7 +38,10 @@ def kernels(checkpoint):
 
 @pytest.mark.parametrize("name", STORED)
 def test_it_predicts_the_same_boxes(name):
-    found, expected = detector.load(path_of(name), threshold=0, device="cpu")(scene(0)[0]), STORED[name]["prediction"]
+    found, expected = (
+        detector.load(path_of(name), threshold=0, device="cpu", precision="fp32")(scene(0)[0]),
+        STORED[name]["prediction"],
+    )
     np.testing.assert_allclose(found.scores[:3], expected["scores"], rtol=1e-4)
     for box, label in zip(expected["boxes"], expected["names"], strict=True):  # Nearly equal scores may swap places.
         assert label in [found.names[row] for row in np.flatnonzero(abs(found.boxes - box).max(axis=1) < 0.01)]

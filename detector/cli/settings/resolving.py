@@ -18,6 +18,7 @@ from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBase
 
 from detector.cli.settings import hints
 from detector.cli.settings.command import Command, escaped, key_of
+from detector.cli.settings.fitted import PUBLISHED_MODELS, OpenKeys
 from detector.errors import DetectorError
 from detector.runtime.parts import OWN, Settings, flatten, parts_named_in, rename_parts, stored_name, unflatten
 
@@ -36,6 +37,13 @@ def resolve(command: Command, stored: Settings | None = None) -> Settings:
     stored = dict(stored or {})
     choices = stored.pop("choices", {})
     settings = _defaults(command, choices)
+    # A resumed run has stored `fit`, and with it all that was fitted.
+    if (
+        "fit" not in stored
+        and command.typed.get("fit", str(settings.get("fit"))).lower() == "true"
+        and "loader" in settings
+    ):
+        settings = _overlaid(settings, open_keys(command, choices).starting_point(with_layers="model" not in stored))
     if "backbone" in command.typed and stored.get("backbone", {}).get("_target_", "").startswith(OWN):
         del stored["backbone"]  # Format 1 did not store the arguments of a user's own backbone.
     paths = parts_named_in(command.config_folders)
@@ -52,6 +60,14 @@ def resolve(command: Command, stored: Settings | None = None) -> Settings:
     if any(stored_name(str(v)).startswith(OWN) for k, v in flatten(settings).items() if k.endswith("_target_")):
         sys.path += {str(folder) for folder in (command.config_dir, Path.cwd()) if folder} - {*sys.path}
     return settings
+
+
+def open_keys(command: Command, stored_choices: dict[str, str | None]) -> OpenKeys:
+    defaults = _defaults(command, stored_choices)
+    model = defaults["choices"]["model"] if defaults["choices"]["model"] in PUBLISHED_MODELS else "ssd300"
+    return OpenKeys(
+        command, flatten(defaults), flatten(_defaults(Command("train", ("data=custom",), started=0), {"model": model}))
+    )
 
 
 def preview(command: Command) -> Settings:

@@ -9,18 +9,20 @@ import cv2
 import numpy as np
 from annotated_types import Interval
 
-from detector.boxes import sizes
-from detector.data.augment.windows import WindowSampler
+from detector.boxes import area, intersection, sizes
+from detector.data.augment.windows import Window, WindowSampler
 from detector.images import read_reduced
 from detector.ranges import Fraction
 
 Level = Annotated[int, Interval(ge=0, le=255)]
 MIN_SIDE = 0.001  # As in Darknet, a box that is cut down to less than this fraction of the input is dropped.
+MIN_SHOWN = 0.3  # Of its area, for a box that a region cuts.
 
 
 class Augmentation:
     """Chooses a window, resizes what it shows once, flips it, changes its colours, and runs any further transforms.
 
+    window: None takes the whole image, or the whole region.
     fill: the RGB colour of whatever part of the window lies outside the image.
     colors: albumentations transforms that move nothing. They see the image's pixels but not the fill.
     transforms: any albumentations transforms. They see the finished sample and its boxes.
@@ -28,7 +30,7 @@ class Augmentation:
 
     def __init__(
         self,
-        window: WindowSampler,
+        window: WindowSampler | None,
         fill: tuple[Level, Level, Level],
         flip_probability: Fraction,
         colors: Sequence[A.ImageOnlyTransform],
@@ -50,16 +52,18 @@ class Augmentation:
         boxes: np.ndarray,
         rng: np.random.Generator,
         out: np.ndarray,
+        region: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Paints the sample into `out` (S, S, 3). `boxes` is (G, 4) xyxy, in pixels of the image.
+        """Paints the sample into `out` (H, W, 3). `boxes` is (G, 4) xyxy, in pixels of the image.
 
+        With a `region`, also xyxy, only that part of the image is used.
         Returns the boxes left in it, as xyxy fractions, and which rows of `boxes` they came from.
         """
-        size = len(out)
-        window, keep = self.window(image_size, boxes, rng)
-        image, reduction = read_reduced(path, orientation, at_most=sizes(window).min() / size)
+        size = out.shape[1::-1]
+        window, keep = self._choose_window(np.pad(image_size, (2, 0)) if region is None else region, boxes, rng)
+        image, reduction = read_reduced(path, orientation, at_most=(sizes(window) / size).min())
         x, y = (
-            _AxisMapping(window[axis] / reduction, window[axis + 2] / reduction, image.shape[1 - axis], size)
+            _AxisMapping(window[axis] / reduction, window[axis + 2] / reduction, image.shape[1 - axis], size[axis])
             for axis in (0, 1)
         )
         patch = cv2.resize(image[y.source, x.source], (x.length, y.length))
@@ -67,7 +71,7 @@ class Augmentation:
         boxes[:, 0::2], boxes[:, 1::2] = x.to_output(boxes[:, 0::2]), y.to_output(boxes[:, 1::2])
         left, top = x.start, y.start
         if rng.random() < self.flip_probability:
-            patch, left = cv2.flip(patch, 1), size - left - x.length
+            patch, left = cv2.flip(patch, 1), x.size - left - x.length
             boxes[:, 0::2] = 1 - boxes[:, 2::-2]
 
         # Left to itself, albumentations would repeat one random stream in every worker.
@@ -85,8 +89,18 @@ class Augmentation:
             return boxes[rows], rows
         self.transforms.set_random_state(*state)
         sample = self.transforms(image=out, bboxes=boxes[rows], rows=rows)
-        out[:] = cv2.resize(sample["image"], (size, size))
+        out[:] = cv2.resize(sample["image"], size)
         return np.reshape(sample["bboxes"], (-1, 4)), np.array(sample["rows"], np.int64)
+
+    def _choose_window(self, region: np.ndarray, boxes: np.ndarray, rng: np.random.Generator) -> Window:
+        """The sampler takes the region for the image."""
+        keep = intersection(boxes, region) >= MIN_SHOWN * area(boxes)
+        if self.window is None:
+            return Window(region, keep)
+        corner = np.tile(region[:2], 2)
+        window = self.window(sizes(region), boxes[keep] - corner, rng)
+        keep[keep] = window.keep
+        return Window(window.box + corner, keep)
 
 
 class _AxisMapping:

@@ -12,7 +12,7 @@ from detector.ranges import Fraction
 
 STOP_MIXING_AT = 0.85  # A fraction of the run, which then ends on single images like those it is tested on.
 
-# Paints an image into an (S, S, 3) array, a new one at each call. Returns its boxes (G, 4), as fractions, and labels.
+# Paints an image into an (H, W, 3) array, a new one at each call. Returns its boxes (G, 4), as fractions, and labels.
 Paint = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
@@ -40,11 +40,13 @@ class Mixing:
 
 
 def _mosaic(paint: Paint, out: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    size, side = len(out), -(-len(out) // 2)
+    height, width, _ = out.shape
+    half_height, half_width = -(-height // 2), -(-width // 2)
     painted = []
-    for left, top in product((0, size - side), repeat=2):
-        boxes, labels = paint(out[top : top + side, left : left + side])
-        painted.append(((boxes * side + (left, top, left, top)) / size, labels))
+    for left, top in product((0, width - half_width), (0, height - half_height)):
+        boxes, labels = paint(out[top : top + half_height, left : left + half_width])
+        pixels = boxes * ((half_width, half_height) * 2) + (left, top) * 2
+        painted.append((pixels / ((width, height) * 2), labels))
     return painted
 
 

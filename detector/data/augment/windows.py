@@ -5,7 +5,7 @@ the boxes alone, so no pixel is touched until the visible part is resized, once.
 """
 
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple, Protocol
+from typing import Annotated, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from annotated_types import Ge, Interval
@@ -20,6 +20,7 @@ class Window(NamedTuple):
     keep: np.ndarray  # (G,): the objects that stay, if any of them is visible
 
 
+@runtime_checkable
 class WindowSampler(Protocol):
     def __call__(self, size: np.ndarray, boxes: np.ndarray, rng: np.random.Generator) -> Window:
         """Draws a window. `size` is the image's width and height; `boxes` is (G, 4) xyxy pixels."""

@@ -10,12 +10,14 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from detector.data.audit import Audit
 from detector.drawing import class_color, save_image, tile
 from detector.evaluation.report.pictures import draw_truth, spread
+from detector.fitting.coverage import Coverage
+from detector.preprocessing import width_height
 from detector.runtime.console import one_line
 
 MAX_POINTS, MAX_IN_LEGEND = 20_000, 24
 
 
-def draw_audit(audit: Audit, folder: Path) -> None:
+def draw_audit(audit: Audit, coverage: Coverage, folder: Path) -> None:
     index = audit.index
     colors = np.array([class_color(label) for label in range(len(index.classes))]).reshape(-1, 3) / 300
     counts = index.class_counts(np.ones(len(index.labels), bool))
@@ -28,16 +30,17 @@ def draw_audit(audit: Audit, folder: Path) -> None:
     with warnings.catch_warnings(action="ignore"):  # Of scripts that the font lacks.
         figure.savefig(folder / "class_counts.png", dpi=110)
 
-    shown = slice(None, None, len(audit.box_shapes) // MAX_POINTS + 1)
+    input_size = width_height(coverage.settings["model"]["size"])
+    shown = slice(None, None, len(coverage.objects.shapes) // MAX_POINTS + 1)
     figure = Figure((8, 6.5), layout="constrained")
     axes = figure.subplots()
-    widths, heights = audit.box_shapes[shown].T * audit.input_size
-    axes.scatter(widths, heights, s=6, c=colors[audit.box_labels[shown]], alpha=0.5, linewidths=0)
+    widths, heights = coverage.objects.shapes[shown].T
+    axes.scatter(widths, heights, s=6, c=colors[coverage.objects.labels[shown]], alpha=0.5, linewidths=0)
     commonest = np.argsort(-counts, kind="stable")[:MAX_IN_LEGEND]
     marks = [axes.scatter([], [], s=30, color=colors[label]) for label in commonest]
-    marks.append(axes.scatter(*audit.prior_shapes.T * audit.input_size, marker="x", color="black"))
+    marks.append(axes.scatter(*coverage.priors.T, marker="x", color="black"))
     axes.set(xscale="log", yscale="log", xlabel="width in pixels", ylabel="height in pixels")
-    axes.set_title(f"Box sizes at the model's input of {audit.input_size} pixels")
+    axes.set_title("Box sizes at the model's input of {} x {} pixels".format(*input_size))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter=NullFormatter())
     names = [*(one_line(index.classes[label])[:30] for label in commonest), "priors or anchors"]

@@ -14,16 +14,17 @@ from detector.data.labels import list_problems
 from detector.data.source import PURPOSES
 from detector.errors import DetectorError
 from detector.evaluation.report.data_plots import draw_audit
+from detector.fitting.coverage import Coverage
 from detector.runtime.console import render
 
 log = logging.getLogger(__name__)
 
 
-def report_audit(audit: Audit, folder: Path) -> None:
+def report_audit(audit: Audit, coverage: Coverage, advice: str | None, folder: Path) -> None:
     """Writes check.json and the charts into `folder` and prints the findings. Errors in the data are then raised."""
     summary = audit.summary()
     (folder / "check.json").write_text(json.dumps(summary, indent=1))
-    draw_audit(audit, folder)
+    draw_audit(audit, coverage, folder)
 
     log.info("%s", render(_table_of_counts(summary)))
     for role, counts in summary["used"].items():
@@ -33,8 +34,8 @@ def report_audit(audit: Audit, folder: Path) -> None:
     errors, warnings = ([p for p in audit.problems if p.severity == kind] for kind in ("error", "warning"))
     if warnings:
         log.warning("In the data:\n%s", list_problems(warnings))
-    if audit.uncovered:
-        log.info("%d objects fit no prior or anchor: see box_sizes.png, and try a larger model.size.", audit.uncovered)
+    if advice:
+        log.info("%s", advice)
     log.info("check.json and the charts are in %s", folder)
     if errors:
         raise DetectorError(f"The data cannot be trained on as it is ({len(errors)} to mend):\n{list_problems(errors)}")

@@ -9,28 +9,26 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from detector.data.index import DatasetIndex
 from detector.evaluation.metrics import COLUMNS, HEADLINES, Metrics, format_figure
 from detector.evaluation.report.errors import ErrorAnalysis
-from detector.evaluation.report.pictures import draw_detections, draw_truth
+from detector.evaluation.report.pictures import draw_close_up, draw_detections, draw_truth
+from detector.evaluation.suspects import Suspect, describe
 from detector.images import ImageError
 from detector.runtime.console import printable
-from detector.structures import Detections
 
 # For each chart's title, its points in order: a "step" and a value for each line.
 Curves = dict[str, list[dict[str, float]]]
 
-WORST_SHOWN = 8
+WORST_SHOWN, SUSPECTS_SHOWN = 8, 12
 MAX_POINTS = 400
 RECALLS = np.linspace(0, 1, 101)
 
 
 def write_report(
-    path: Path, index: DatasetIndex, detections: Detections, metrics: Metrics, curves: Curves, subject: str = ""
+    path: Path, analysis: ErrorAnalysis, suspects: list[Suspect], metrics: Metrics, curves: Curves, subject: str = ""
 ) -> None:
     """`subject` says which model and data the report is of."""
-    analysis = ErrorAnalysis(index, detections, metrics.get("threshold"))
-    confusion = analysis.confusion()
+    index, confusion = analysis.index, analysis.confusion()
     occurring = np.flatnonzero((confusion.sum(axis=0) + confusion.sum(axis=1))[:-1])
     confusion = confusion[np.ix_([*occurring, -1], [*occurring, -1])]
     templates = jinja2.Environment(
@@ -53,6 +51,7 @@ def write_report(
         confusion=confusion.tolist(),
         confused_names=[index.classes[label] for label in occurring],
         worst=_worst_images(analysis),
+        suspects=[_suspect_entry(suspect, analysis) for suspect in suspects[:SUSPECTS_SHOWN]],
     )
     path.write_text(printable(page), encoding="utf-8")
 
@@ -93,6 +92,16 @@ def _worst_images(analysis: ErrorAnalysis) -> list[dict[str, Any]]:
                 {"name": name, "wrong": wrong[image], "missed": missed[image], "drawings": [*map(_data_url, drawings)]}
             )
     return entries
+
+
+def _suspect_entry(suspect: Suspect, analysis: ErrorAnalysis) -> dict[str, Any]:
+    index, found = analysis.index, analysis.verdicts.detections.select(np.array([suspect.detection]))
+    try:
+        drawings = draw_close_up(index, found)
+    except ImageError:
+        drawings = []
+    name = Path(index.paths[suspect.image]).name
+    return describe(suspect, analysis) | {"name": name, "drawings": [*map(_data_url, drawings)]}
 
 
 def _data_url(drawing: np.ndarray) -> str:

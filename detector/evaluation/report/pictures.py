@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import cv2
 import numpy as np
 
-from detector.boxes import area
+from detector.boxes import area, centres, sizes
 from detector.data.index import DatasetIndex
 from detector.drawing import draw_boxes, tile, titled
 from detector.images import ImageError, read_image
 from detector.structures import Detections
 
 SHOWN_SCORE = 0.3
+CLOSE_UP_SIDE = 240
 MIN_SIDE, MAX_SIDE, LEGIBLE_OBJECT = 400, 800, 20  # In pixels of a drawing.
 
 
@@ -25,6 +27,23 @@ def draw_truth(index: DatasetIndex, image: int) -> np.ndarray:
 def draw_detections(index: DatasetIndex, image: int, found: Detections, threshold: float) -> np.ndarray:
     own = found.select(np.flatnonzero((found.images == image) & (found.scores >= threshold)))
     return draw_boxes(_read(index, image), own.boxes, own.labels, index.classes, own.scores, longest_side=_side(index))
+
+
+def draw_close_up(index: DatasetIndex, found: Detections) -> list[np.ndarray]:
+    """The surroundings of one detection, twice: with the true boxes there, and with the detection."""
+    image, rows = _read(index, found.images[0]), index.rows(found.images[0])
+    side = max(2.5 * sizes(found.boxes).max(), 2 * LEGIBLE_OBJECT)
+    corner = centres(found.boxes[0]) - side / 2
+    scale = CLOSE_UP_SIDE / side
+    view = cv2.warpAffine(
+        image, np.c_[scale * np.eye(2), -scale * corner], (CLOSE_UP_SIDE,) * 2, borderValue=(128,) * 3
+    )
+    truths, detected = ((boxes - np.tile(corner, 2)) * scale for boxes in (index.boxes[rows], found.boxes))
+    inside = area(truths.clip(0, CLOSE_UP_SIDE)) > area(truths) / 4
+    return [
+        draw_boxes(view, truths[inside], index.labels[rows][inside], index.classes),
+        draw_boxes(view, detected, found.labels, index.classes, found.scores),
+    ]
 
 
 def prediction_sheet(index: DatasetIndex, found: Detections) -> np.ndarray:

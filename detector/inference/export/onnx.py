@@ -4,9 +4,11 @@ torch exports the network and its decoder. What depends on the images' size or o
 ONNX's own syntax, and mirrors Preprocessing and `select_detections`.
 """
 
+import copy
 import json
 import logging
 import warnings
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,31 +16,61 @@ import torch
 from torch import Tensor, nn
 
 from detector.errors import DetectorError
-from detector.models.detector import Detector
+from detector.models.detector import Detector, Postprocessing
 from detector.preprocessing import LETTERBOX_GREY
 from detector.runtime.files import atomic_write
 
 OPSET = 18
 
-# images (B, H, W, 3) -> pixels (B, S, S, 3), and the image's place in them.
+# images (B, H, W, 3) -> pixels of the input's size, and the image's place in them.
 _FIT = """
     hw = Shape <start = 1, end = 3> (images)
-    longest = ReduceMax (hw)
-    scaled = Mul (hw, sides)
-    in_proportion = Div (scaled, longest)
-    inner = Max ({inner}, one)
+    wh = Gather (hw, swapped)
+    other_sides = Gather (sides, swapped)
+    scaled = Mul (hw, other_sides)
+    in_proportion = Div (scaled, wh)
+    within = Min ({inner}, sides)
+    inner = Max (within, one)
     spare = Sub (sides, inner)
     before = Div (spare, two)
     after = Sub (spare, before)
     pads = Concat <axis = 0> (before, after)
-    floats = Cast <to = 1> (images)
-    planes = Transpose <perm = [0, 3, 1, 2]> (floats)
-    leading = Shape <end = 2> (planes)
-    new_shape = Concat <axis = 0> (leading, inner)
-    resized = Resize <mode = "linear"> (planes, , , new_shape)
-    rounded = Round (resized)
-    padded = Pad (rounded, pads, grey, image_axes)
-    pixels = Transpose <perm = [0, 2, 3, 1]> (padded)
+    {resize}
+    halfway = Add (resized_1, half)
+    rounded = Floor (halfway)
+    pixels = Pad (rounded, pads, grey, image_axes)
+"""
+# One axis of OpenCV's INTER_LINEAR_EXACT, whose weights are in 256ths. ONNX's own Resize differs from it by a level
+# here and there, which is enough to move a score by several hundredths.
+_RESIZE_AXIS = """
+    old_{n} = Gather (hw, index_{n})
+    new_{n} = Gather (inner, index_{n})
+    old_length_{n} = Cast <to = 11> (old_{n})
+    new_length_{n} = Cast <to = 11> (new_{n})
+    zoom_{n} = Div (new_length_{n}, old_length_{n})
+    step_{n} = Reciprocal (zoom_{n})
+    centres_{n} = Range (half_64, new_length_{n}, one_64)
+    in_source_{n} = Mul (centres_{n}, step_{n})
+    unclipped_{n} = Sub (in_source_{n}, half_64)
+    last_{n} = Sub (old_length_{n}, one_64)
+    position_{n} = Clip (unclipped_{n}, zero_64, last_{n})
+    floor_{n} = Floor (position_{n})
+    ceiling_{n} = Ceil (position_{n})
+    fraction_{n} = Sub (position_{n}, floor_{n})
+    in_levels_{n} = Mul (fraction_{n}, levels_64)
+    whole_levels_{n} = Round (in_levels_{n})
+    weight_64_{n} = Div (whole_levels_{n}, levels_64)
+    weight_32_{n} = Cast <to = 1> (weight_64_{n})
+    weight_{n} = Reshape (weight_32_{n}, along_{n})
+    low_index_{n} = Cast <to = 7> (floor_{n})
+    high_index_{n} = Cast <to = 7> (ceiling_{n})
+    low_any_{n} = Gather <axis = {axis}> ({source}, low_index_{n})
+    high_any_{n} = Gather <axis = {axis}> ({source}, high_index_{n})
+    low_{n} = Cast <to = 1> (low_any_{n})
+    high_{n} = Cast <to = 1> (high_any_{n})
+    rise_{n} = Sub (high_{n}, low_{n})
+    part_{n} = Mul (rise_{n}, weight_{n})
+    resized_{n} = Add (low_{n}, part_{n})
 """
 # Fractions of the input -> pixels of the image.
 _TO_PIXELS = """
@@ -46,7 +78,7 @@ _TO_PIXELS = """
     place_floats = Cast <to = 1> (place)
     place_xyxy = Gather (place_floats, xyxy_order)
     corner, extent, image_size = Split <num_outputs = 3> (place_xyxy)
-    in_input = Mul ({boxes}, side)
+    in_input = Mul ({boxes}, input_size)
     shifted = Sub (in_input, corner)
     fractions = Div (shifted, extent)
     clipped = Clip (fractions, nothing, whole)
@@ -80,20 +112,17 @@ class _Decoded(nn.Module):
         self.model = model
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        return self.model.head.decode(self.model(pixels))
+        return self.model.candidates(pixels, lambda tiles: self.model.head.decode(self.model(tiles)), at_once=True)
 
 
-def export_onnx(model: Detector, path: Path, nms: bool = True) -> None:
-    try:
-        import onnx
-        import onnxscript  # noqa: F401 (torch's exporter needs it)
-    except ImportError:
-        raise DetectorError("ONNX export needs the `export` extra: pip install onnx onnxscript onnxruntime") from None
+def framed(network: Any, model: Detector, postprocessing: Postprocessing, nms: bool = True) -> Any:
+    """The whole ONNX model: resizing, then what `export_network` gave, then NMS."""
+    import onnx
 
-    exported = _export_network(model)
+    exported = copy.deepcopy(network)
     graph = exported.graph
     box_count = graph.output[0].type.tensor_type.shape.dim[1].dim_value
-    frame = onnx.parser.parse_graph(_frame(model, box_count, nms))
+    frame = onnx.parser.parse_graph(_frame(model, postprocessing, box_count, nms))
     split = next(number for number, node in enumerate(frame.node) if "pixels" in node.output) + 1
     outer = {"pixels", "all_boxes", "all_scores"}
     # The two graphs name their values independently, and must share only those three.
@@ -110,17 +139,23 @@ def export_onnx(model: Detector, path: Path, nms: bool = True) -> None:
     result = onnx.helper.make_model(whole, opset_imports=exported.opset_import, ir_version=exported.ir_version)
     onnx.helper.set_model_props(result, {"classes": json.dumps(model.classes)})
     onnx.checker.check_model(result)
+    return result
+
+
+def write(exported: Any, path: Path) -> None:
     with atomic_write(path) as file:
-        file.write(result.SerializeToString())
+        file.write(exported.SerializeToString())
 
 
-def _export_network(model: Detector) -> Any:
-    size = model.preprocessing.size
+def export_network(model: Detector) -> Any:
+    """An ONNX model from `pixels`, at the input's size, to `all_boxes` and `all_scores`."""
+    if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise DetectorError("ONNX export needs the `export` extra: pip install onnx onnxscript onnxruntime")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             _Decoded(model).eval(),
-            (torch.zeros(2, size, size, 3),),
+            (torch.zeros(2, *model.preprocessing.wh[::-1], 3),),
             input_names=["pixels"],
             output_names=["all_boxes", "all_scores"],
             dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
@@ -132,8 +167,8 @@ def _export_network(model: Detector) -> Any:
     return program.model_proto
 
 
-def _frame(model: Detector, box_count: int, nms: bool) -> str:
-    size, settings, classes = model.preprocessing.size, model.postprocessing, len(model.classes)
+def _frame(model: Detector, settings: Postprocessing, box_count: int, nms: bool) -> str:
+    (width, height), classes = model.preprocessing.wh, len(model.classes)
     most = min(settings.max_per_image, box_count * classes)
     if nms:
         outputs = f"float[B, {most}, 4] boxes, float[B, {most}] scores, int64[B, {most}] labels, int64[B] counts"
@@ -144,16 +179,29 @@ def _frame(model: Detector, box_count: int, nms: bool) -> str:
     integers = {
         "one": [1],
         "two": [2],
-        "sides": [size, size],
-        "image_axes": [2, 3],
+        "sides": [height, width],
+        "swapped": [1, 0],
+        "along_0": [-1, 1, 1],
+        "along_1": [-1, 1],
+        "image_axes": [1, 2],
         "xyxy_order": [1, 0, 1, 0, 3, 2, 3, 2, 5, 4, 5, 4],
         "per_class": [min(settings.max_per_class or box_count, box_count)],
         "per_image": [most],
         "box_count": [box_count],
     }
-    floats = {"nothing": 0, "whole": 1, "side": size, "grey": LETTERBOX_GREY}
-    floats |= {"nms_threshold": settings.nms_threshold, "score_threshold": settings.score_threshold}  # type: ignore[dict-item]
+    floats = {"nothing": 0, "whole": 1, "half": 0.5, "grey": LETTERBOX_GREY}
+    floats |= {"nms_threshold": settings.nms_threshold, "score_threshold": settings.score_threshold}
     constants = [f"int64[{len(values)}] {name} = {{{str(values)[1:-1]}}}" for name, values in integers.items()]
     constants += [f"float {name} = {{{float(value):.9f}}}" for name, value in floats.items()]
-    fit = _FIT.format(inner="sides" if model.preprocessing.resize == "stretch" else "in_proportion")
+    constants += [
+        f"float[4] input_size = {{{width}, {height}, {width}, {height}}}",
+        "int64 index_0 = {0}, int64 index_1 = {1}",
+    ]
+    constants += [
+        f"double {name}_64 = {{{value}}}" for name, value in {"zero": 0, "half": 0.5, "one": 1, "levels": 256}.items()
+    ]
+    resize = "".join(
+        _RESIZE_AXIS.format(n=n, axis=n + 1, source=source) for n, source in enumerate(["images", "resized_0"])
+    )
+    fit = _FIT.format(inner="sides" if model.preprocessing.resize == "stretch" else "in_proportion", resize=resize)
     return f"frame (uint8[B, H, W, 3] images) => ({outputs}) <{', '.join(constants)}> {{ {fit} {ending} }}"

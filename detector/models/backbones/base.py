@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from detector.errors import DetectorError
-from detector.preprocessing import Color
+from detector.preprocessing import Color, Size, width_height
 
 
 class Backbone(nn.Module):
@@ -20,6 +20,7 @@ class Backbone(nn.Module):
     # The input that the weights expect, on RGB from 0 to 255. Loading weights may change it.
     mean: Color = (123.675, 116.28, 103.53)
     std: Color = (58.395, 57.12, 57.375)
+    deepest_stride = 32
     frozen_stages = 0
     frozen_norms = False
 
@@ -52,16 +53,17 @@ class Backbone(nn.Module):
         return [*self.split_stages()[: self.frozen_stages], *(norms if self.frozen_norms else [])]
 
     @torch.no_grad()
-    def feature_shapes(self, size: int) -> list[tuple[int, ...]]:
-        """Returns the (C, H, W) of each feature map for a square input of `size` pixels."""
-        was_training = self.training
-        no_images = next(self.parameters()).new_zeros(0, 3, size, size)  # An empty batch has shapes, and costs nothing.
+    def feature_shapes(self, size: Size, then: nn.Module | None = None) -> list[tuple[int, ...]]:
+        """Returns the (C, H, W) of each feature map for an input of this size; with `then`, after that module too."""
+        network, was_training = nn.Sequential(self, then or nn.Identity()), self.training
+        # An empty batch has shapes, and costs nothing.
+        no_images = next(self.parameters()).new_zeros(0, 3, *width_height(size)[::-1])
         try:
-            return [tuple(feature.shape[1:]) for feature in self.eval()(no_images)]
+            return [tuple(feature.shape[1:]) for feature in network.eval()(no_images)]
         except RuntimeError as error:
             raise DetectorError(f"{type(self).__name__} cannot take inputs of size {size}: {error}") from error
         finally:
-            self.train(was_training)
+            network.train(was_training)
 
 
 class StagedBackbone(Backbone):

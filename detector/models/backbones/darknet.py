@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torch import nn
 
-from detector.models.backbones.base import StagedBackbone
+from detector.models.backbones.base import Backbone, StagedBackbone
 from detector.models.layers import DarknetConv
 from detector.models.weights.darknet import load_darknet_weights, read_darknet_floats
 from detector.models.weights.files import WEIGHTS_ADVICE, weights_folder
@@ -20,14 +20,14 @@ WEIGHTS_HOSTS = ("https://pjreddie.com/media/files", "https://data.pjreddie.com/
 WEIGHTS_FLOATS = 19_831_776
 
 
-class DarknetBackbone(StagedBackbone):
+class DarknetBackbone(Backbone):
     """Made only of layers that Darknet has, and fed as Darknet feeds them: RGB from 0 to 1."""
 
     mean = (0.0, 0.0, 0.0)
     std = (255.0, 255.0, 255.0)
 
 
-class Darknet19(DarknetBackbone):
+class Darknet19(DarknetBackbone, StagedBackbone):
     """The first 18 convolutions; the 19th is the classifier. Each pooling doubles the stride and the channels."""
 
     def __init__(self, strides: Sequence[int]) -> None:
@@ -51,7 +51,7 @@ class Darknet19(DarknetBackbone):
         load_darknet_weights(self, path, WEIGHTS_FLOATS)
 
 
-class TinyNet(DarknetBackbone):
+class TinyNet(DarknetBackbone, StagedBackbone):
     """Up to nine thin convolutions, which learn data=shapes in a minute. The first has `width` channels."""
 
     def __init__(self, strides: Sequence[int], width: PositiveInt) -> None:

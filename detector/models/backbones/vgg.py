@@ -28,6 +28,8 @@ class VGG16(StagedBackbone):
     dilated to make up for it. pool3 rounds up, which takes a 300-pixel input to 38 cells and not 37.
     """
 
+    deepest_stride = 16
+
     def __init__(self, strides: Sequence[int]) -> None:
         stages: dict[int, nn.Module] = {
             1: nn.Sequential(*_convolutions(3, 64, 64)),

@@ -5,6 +5,7 @@ See section 2.2, equations 1 to 3, of Liu et al., "SSD: Single Shot MultiBox Det
 Shapes: B images, P priors. A prior is positive if it is matched to a true box, and negative otherwise.
 """
 
+import os
 from typing import Annotated
 
 import torch
@@ -13,8 +14,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from detector.models.geometry import cxcywh_to_xyxy
-from detector.models.ssd.head import SSDOutput
 from detector.models.ssd.matching import UNMATCHED, match_priors
+from detector.models.ssd.output import SSDOutput
 from detector.models.ssd.priors import encode
 from detector.ranges import NonNegative, Positive, PositiveInt
 from detector.structures import Loss, Targets
@@ -59,6 +60,24 @@ class MultiBoxLoss(nn.Module):
         box_errors = F.smooth_l1_loss(offsets, true_offsets, reduction="none").sum(dim=-1)  # (B, P)
         localization = self.localization_weight * (box_errors * positive).sum()
 
+        from detector.boxes import iou
+        from detector.models.ssd.priors import decode
+
+        if os.environ.get("QUALITY"):
+            from torchvision.ops import generalized_box_iou_loss
+
+            boxes = decode(offsets[positive], priors_cxcywh.expand_as(offsets)[positive], output.variances)
+            overlap = iou(boxes, true_boxes[positive])
+            localization = float(os.environ.get("L1", 0.25)) * localization + 2 * generalized_box_iou_loss(
+                boxes, true_boxes[positive], reduction="sum"
+            )
+            logp = logits.transpose(1, 2).log_softmax(1)
+            q = torch.zeros_like(offsets[..., 0])
+            q[positive] = overlap.detach() ** float(os.environ["QUALITY"])
+            class_errors = -(q * logp.gather(1, true_classes[:, None])[:, 0] + (1 - q) * logp[:, 0])
+            hard_negative = self.hard_negatives(class_errors.detach(), positive)
+            confidence = float(os.environ.get("CW", 1)) * (class_errors * (positive | hard_negative)).sum()
+            return Loss({"localization": localization, "confidence": confidence}, normalizer=positive.sum())
         # 3. Confidence (equation 3): cross-entropy on the classes of the positives and of the hardest negatives.
         class_errors = F.cross_entropy(logits.transpose(1, 2), true_classes, reduction="none")  # (B, P)
         hard_negative = self.hard_negatives(class_errors.detach(), positive)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from detector.boxes import iou
+from detector.models.geometry import few_at_a_time
 from detector.structures import Targets
 
 UNMATCHED = -1
@@ -23,44 +24,49 @@ def match_priors(targets: Targets, priors: Tensor, threshold: float, per_box: in
     With `per_box`, which is not in the paper, a box that fewer priors reach lowers its own IoU threshold until that
     many do. In an image with no boxes nothing is matched.
     """
-    overlaps = iou(targets.boxes[:, :, None], priors)  # (B, G, P); 0 on padding, which has no area
+    rounds = min(BIDDING_ROUNDS, len(priors))
+    best_overlap = priors.new_zeros(len(targets.boxes), len(priors))
+    matches, favourites = torch.full_like(best_overlap, UNMATCHED, dtype=torch.long), []
 
     # 1. Each prior takes the box that it overlaps most, if their IoU reaches the threshold.
-    if per_box:
-        last_wanted = overlaps.topk(min(per_box, len(priors)), dim=2).values[..., -1:]
-        thresholds = last_wanted.clamp(MIN_THRESHOLD, threshold)  # (B, G, 1)
-        best_overlap, best_box = torch.where(overlaps >= thresholds, overlaps, 0).max(dim=1)
-        matches = torch.where(best_overlap > 0, best_box, UNMATCHED)
-    else:
-        best_overlap, best_box = overlaps.max(dim=1)
-        matches = torch.where(best_overlap >= threshold, best_box, UNMATCHED)
+    for first, boxes in few_at_a_time(targets.boxes):
+        overlaps = iou(boxes[:, :, None], priors)  # (B, G, P); 0 on padding, which has no area
+        favourites.append(top := overlaps.topk(min(max(per_box or 0, rounds), len(priors)), dim=2))
+        if per_box:
+            thresholds = top.values[..., :per_box][..., -1:].clamp(MIN_THRESHOLD, threshold)  # (B, G, 1)
+            overlaps = torch.where(overlaps >= thresholds, overlaps, 0)
+        overlap, box = overlaps.max(dim=1)
+        is_better = (overlap > best_overlap) & (overlap >= (0 if per_box else threshold))
+        matches, best_overlap = torch.where(is_better, first + box, matches), best_overlap.maximum(overlap)
 
     # 2. Each box also takes its own best prior, whatever their IoU, so that small and thin objects are learnt too.
-    best_prior, has_won = _bid_for_best_priors(overlaps)
-    box_indices = torch.arange(overlaps.shape[1], device=priors.device)
+    best_overlaps, best_priors = (torch.cat(parts, dim=1)[..., :rounds] for parts in zip(*favourites, strict=True))
+    best_prior, has_won = _bid_for_best_priors(best_overlaps, best_priors, len(priors))
+    box_indices = torch.arange(targets.boxes.shape[1], device=priors.device)
     claims = torch.where(has_won & targets.mask, box_indices, UNMATCHED)  # (B, G)
     # Taking the maximum keeps an empty claim from overwriting a real one to the same prior.
     claimed_by = torch.full_like(matches, UNMATCHED).scatter_reduce(1, best_prior, claims, "amax")
     return torch.where(claimed_by == UNMATCHED, matches, claimed_by)
 
 
-def _bid_for_best_priors(overlaps: Tensor) -> tuple[Tensor, Tensor]:
-    """Takes IoUs (B, G, P), and returns the prior that each box bid for last (B, G) and whether it won it (B, G).
+def _bid_for_best_priors(best_overlaps: Tensor, best_priors: Tensor, num_priors: int) -> tuple[Tensor, Tensor]:
+    """Takes each box's best priors (B, G, rounds), and returns the one that it bid for last and whether it won it.
 
     As in the authors' Caffe code, a prior that two boxes want goes to the higher IoU, or to the earlier box if they
     tie, and the loser moves on to its next best. Caffe hands out priors one at a time. Here all boxes bid at once, in
     rounds, which gives the same answer unless a box is outbid in every round.
     """
-    _, num_boxes, num_priors = overlaps.shape
-    rounds = min(BIDDING_ROUNDS, num_priors)
-    best_overlaps, best_priors = overlaps.topk(rounds, dim=2)  # (B, G, rounds), best first
-    box_indices = torch.arange(num_boxes, device=overlaps.device)
-    rival_is_earlier = box_indices < box_indices[:, None]  # (G, G): a row for each box, a column for each rival
+    num_images, num_boxes, rounds = best_priors.shape
+    box_indices = torch.arange(num_boxes, device=best_priors.device).expand(num_images, -1)
     times_outbid = torch.zeros_like(best_priors[..., :1])
+
+    def largest_among_rivals(values: Tensor, prior: Tensor) -> Tensor:
+        by_prior = values.new_zeros(num_images, num_priors).scatter_reduce(1, prior, values, "amax")
+        return by_prior.gather(1, prior)
+
     for _ in range(rounds):
-        prior, bid = best_priors.gather(2, times_outbid), best_overlaps.gather(2, times_outbid)  # (B, G, 1)
-        rival_prior, rival_bid = prior.mT, bid.mT  # (B, 1, G)
-        rival_is_stronger = torch.where(rival_is_earlier, rival_bid >= bid, rival_bid > bid)
-        outbid = ((rival_prior == prior) & rival_is_stronger).any(dim=2, keepdim=True)
-        times_outbid = times_outbid + outbid
-    return prior[..., 0], ~outbid[..., 0]
+        prior, bid = (best.gather(2, times_outbid)[..., 0] for best in (best_priors, best_overlaps))  # (B, G)
+        seniority = (num_boxes - box_indices) * (bid == largest_among_rivals(bid, prior))  # 0 for a lower bid
+        has_won = seniority == largest_among_rivals(seniority, prior)
+        times_outbid = times_outbid + ~has_won[..., None]
+    return prior, has_won

@@ -65,24 +65,26 @@ class PriorBox:
             shapes += [(long, short), (short, long)]
         return shapes
 
-    def generate(self, feature_maps: Sequence[int] | None = None) -> Tensor:
+    def check_levels(self, count: int) -> None:
+        if count != len(self.feature_maps):
+            raise DetectorError(
+                f"The network gives {count} feature maps, but the priors are stated for {len(self.feature_maps)}."
+            )
+
+    def generate(self, feature_maps: Sequence[int | tuple[int, int]] | None = None) -> Tensor:
         """Returns all P priors as (P, 4) cxcywh, in fractions of the input, ordered by map, row, column and shape.
 
-        Pass `feature_maps` if a network's maps differ from the stated ones. Their cells are then spread evenly over
-        the image, because `steps` holds only for the stated maps.
+        Pass `feature_maps`, each a side or a height and a width, if a network's maps differ from the stated ones.
+        Their cells are then spread evenly over the image, because `steps` holds only for the stated maps.
         """
-        feature_maps = list(feature_maps or self.feature_maps)
-        if len(feature_maps) != len(self.feature_maps):
-            raise DetectorError(
-                f"The network gives {len(feature_maps)} feature maps, but the priors are stated for "
-                f"{len(self.feature_maps)}."
-            )
-        as_stated = feature_maps == list(self.feature_maps)
+        grids = [(cells, cells) if isinstance(cells, int) else cells for cells in feature_maps or self.feature_maps]
+        self.check_levels(len(grids))
+        as_stated = grids == [(cells, cells) for cells in self.feature_maps]
         priors = []
-        for level, cells in enumerate(feature_maps):
-            step = self.steps[level] / self.image_size if as_stated else 1 / cells
-            for row, column, (width, height) in product(range(cells), range(cells), self.shapes(level)):
-                priors.append(((column + 0.5) * step, (row + 0.5) * step, width, height))
+        for level, (rows, columns) in enumerate(grids):
+            step_x, step_y = [self.steps[level] / self.image_size] * 2 if as_stated else (1 / columns, 1 / rows)
+            for row, column, (width, height) in product(range(rows), range(columns), self.shapes(level)):
+                priors.append(((column + 0.5) * step_x, (row + 0.5) * step_y, width, height))
         return torch.tensor(priors).clamp(0, 1) if self.clip else torch.tensor(priors)
 
 

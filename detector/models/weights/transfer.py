@@ -14,10 +14,13 @@ log = logging.getLogger(__name__)
 @torch.no_grad()
 def transfer_weights(source: Detector, target: Detector) -> None:
     """Copies every layer. Of the outputs, those of boxes and objectness stay, and those of classes in both."""
-    kept = [name for name in target.classes if name in source.classes]
+    folded = {name.casefold(): name for name in source.classes}  # COCO's car is KITTI's Car.
+    same = {name: name if name in source.classes else folded.get(name.casefold()) for name in target.classes}
+    kept = {name: old_name for name, old_name in same.items() if old_name is not None}
     shared = list(range(target.head.shared_outputs))
     source_rows, target_rows = (
-        shared + [len(shared) + model.classes.index(name) for name in kept] for model in (source, target)
+        shared + [len(shared) + model.classes.index(name) for name in names]
+        for model, names in ((source, kept.values()), (target, kept.keys()))
     )
 
     def by_prior(tensor: Tensor, model: Detector) -> Tensor:

@@ -15,9 +15,9 @@ from annotated_types import MinLen, MultipleOf
 from torch import Tensor, nn
 
 from detector.errors import DetectorError
-from detector.models.detector import Head
+from detector.models.detector import FeatureShapes, Head
 from detector.models.geometry import bounded_exp, cxcywh_to_xyxy
-from detector.models.layers import DarknetConv
+from detector.models.layers import DarknetConv, reorg
 from detector.ranges import NonNegative, OpenFraction, Positive, PositiveInt
 
 
@@ -45,23 +45,13 @@ class YoloOutput(NamedTuple):
         return torch.stack([self.anchors_wh.new_full((), length) for length in (width, height) * 2])
 
 
-def reorg(features: Tensor) -> Tensor:
-    """Folds a feature map to half its height and width, and four times its channels, in Darknet's order.
-
-    This is not `pixel_unshuffle`. Darknet first reads the map's memory as if it had a quarter of the channels and
-    twice the height and width, and its published weights depend on that.
-    """
-    batch, channels, height, width = features.shape
-    phases = features.reshape(batch, channels // 4, height, 2, width, 2).permute(0, 3, 5, 1, 2, 4)
-    return phases.reshape(batch, 4 * channels, height // 2, width // 2)
-
-
 class YoloHead(Head):
     """Predicts from the coarse feature map, joined by the fine one through the passthrough layer.
 
     anchors: the width and height of each anchor, in cells.
-    channels: the width of the 3x3 convolutions.
-    passthrough_channels: the channels that the fine map is reduced to before `reorg`.
+    channels: the width of the 3x3 convolutions, or None for a backbone that ends in them.
+    passthrough_channels: the channels that the fine map is reduced to before `reorg`. With None there is no
+        passthrough layer, and only one map: a neck's, which has the fine detail already.
     output_std: the standard deviation that the last layer's weights start with, or None for torch's default.
     object_prior: the objectness that each slot starts with, or None for about one half.
     """
@@ -70,23 +60,29 @@ class YoloHead(Head):
 
     def __init__(
         self,
-        feature_shapes: Sequence[Sequence[int]],
+        feature_shapes: FeatureShapes,
         num_classes: int,
         anchors: Annotated[list[tuple[Positive, Positive]], MinLen(1)],
-        channels: PositiveInt,
-        passthrough_channels: Annotated[PositiveInt, MultipleOf(4)],
+        channels: PositiveInt | None,
+        passthrough_channels: Annotated[PositiveInt, MultipleOf(4)] | None,
         output_std: NonNegative | None,
         object_prior: OpenFraction | None,
     ) -> None:
         super().__init__()
+        self.has_passthrough = passthrough_channels is not None
         self.resize_input(feature_shapes)
         self.num_classes = num_classes
         self.register_buffer("anchors_wh", torch.tensor(anchors, dtype=torch.float32), persistent=False)
-        fine, coarse = (shape[0] for shape in feature_shapes)
+        fine, coarse = feature_shapes[0][0], feature_shapes[-1][0]
         # The layers stand in the order of Darknet's weight files.
-        self.trunk = nn.Sequential(DarknetConv(coarse, channels, 3), DarknetConv(channels, channels, 3))
-        self.passthrough = DarknetConv(fine, passthrough_channels, 1)
-        self.merge = DarknetConv(4 * passthrough_channels + channels, channels, 3)
+        self.trunk = nn.Sequential()
+        if channels is None:
+            channels = coarse
+        else:
+            self.trunk.extend([DarknetConv(coarse, channels, 3), DarknetConv(channels, channels, 3)])
+        if passthrough_channels is not None:
+            self.passthrough = DarknetConv(fine, passthrough_channels, 1)
+            self.merge = DarknetConv(4 * passthrough_channels + channels, channels, 3)
         self.predictor = nn.Conv2d(channels, len(anchors) * (5 + num_classes), 1)
         if output_std is not None:
             nn.init.normal_(self.predictor.weight, std=output_std)
@@ -94,27 +90,27 @@ class YoloHead(Head):
             bias = self.predictor.get_parameter("bias").detach()
             bias.view(len(anchors), -1)[:, 4] = math.log(object_prior / (1 - object_prior))
 
-    def resize_input(self, feature_shapes: Sequence[Sequence[int]], growth: float = 1) -> None:
+    def resize_input(self, feature_shapes: FeatureShapes, growth: Sequence[float] = (1, 1)) -> None:
         """Anchors are in cells, so they keep their size in pixels on any grid."""
-        if len(feature_shapes) != 2 or feature_shapes[0][1] != 2 * feature_shapes[1][1]:
-            raise DetectorError(
-                "YOLOv2 needs two feature maps, the first twice as wide as the second, but got "
-                f"{[shape[1] for shape in feature_shapes]} cells. The input size must be a multiple of 32."
-            )
-        self.cells = feature_shapes[1][1]  # Along a side, at the model's own input size.
+        *finer, self.grid_wh = grids = [(width, height) for _, height, width in feature_shapes]
+        if finer != [(2 * self.grid_wh[0], 2 * self.grid_wh[1])] * self.has_passthrough:
+            wanted = "two feature maps, the first twice as wide as the second" if self.has_passthrough else "one map"
+            raise DetectorError(f"YOLOv2 needs {wanted}, but got {grids} cells. The input must be a multiple of 32.")
 
     def box_shapes(self) -> Tensor:
-        return self.anchors_wh / self.cells
+        return self.anchors_wh / self.anchors_wh.new_tensor(self.grid_wh)
 
     def output_layers(self) -> list[nn.Module]:
         return [self.predictor]
 
     def forward(self, features: list[Tensor]) -> YoloOutput:
-        fine, coarse = features
-        # The passthrough layer ("Fine-Grained Features") folds the fine map to the coarse one's height and width.
-        # `reorg` loses the channels_last layout, and the largest convolution, which comes next, is slower without it.
-        detail = reorg(self.passthrough(fine)).contiguous(memory_format=torch.channels_last)
-        grid = self.predictor(self.merge(torch.cat([detail, self.trunk(coarse)], dim=1)))  # (B, A x (5 + C), H, W)
+        hidden = self.trunk(features[-1])
+        if self.has_passthrough:
+            # The passthrough layer ("Fine-Grained Features") folds the fine map to the coarse one's height and width.
+            # `reorg` loses the channels_last layout, without which the next convolution, the largest, is slower.
+            detail = reorg(self.passthrough(features[0])).contiguous(memory_format=torch.channels_last)
+            hidden = self.merge(torch.cat([detail, hidden], dim=1))
+        grid = self.predictor(hidden)  # (B, A x (5 + C), H, W)
         raw = grid.permute(0, 2, 3, 1).flatten(1).unflatten(1, (-1, 5 + self.num_classes))  # (B, S, 5 + C)
         return YoloOutput(raw, self.anchors_wh, (grid.shape[2], grid.shape[3]))
 

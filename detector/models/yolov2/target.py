@@ -15,7 +15,7 @@ from torch import Tensor
 
 from detector.boxes import area, centres, iou, sizes
 from detector.errors import DetectorError, suggest
-from detector.models.geometry import cxcywh_to_xyxy
+from detector.models.geometry import cxcywh_to_xyxy, few_at_a_time
 from detector.models.yolov2.head import YoloOutput
 from detector.structures import Targets
 
@@ -105,9 +105,11 @@ def build_target(
     responsible = box_of_slot != NO_BOX
 
     # 4. Compare the predicted boxes with the true ones, for the objectness targets and for the slots to ignore.
-    overlaps = iou(boxes[:, :, None], output.boxes_in_cells()[:, None])  # (B, G, S); 0 on padding, which has no area
-    best_overlap = overlaps.amax(dim=1)  # (B, S)
-    own_overlap = overlaps.gather(2, slot[..., None])[..., 0]  # (B, G)
+    predicted = output.boxes_in_cells()  # (B, S, 4)
+    own_overlap = iou(boxes, predicted.gather(1, slot[..., None].expand(-1, -1, 4)))  # (B, G)
+    best_overlap = torch.zeros_like(predicted[..., 0])  # (B, S)
+    for _, some in few_at_a_time(boxes):  # Padding has no area, and so overlaps nothing.
+        best_overlap = best_overlap.maximum(iou(some[:, :, None], predicted[:, None]).amax(dim=1))
 
     return YoloTarget(
         slot=slot,

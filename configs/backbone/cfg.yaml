@@ -1,0 +1,2 @@
+_target_: detector.models.backbones.cfg.CfgNet
+layers: [] # `detector convert cfg=FILE` fills these in.

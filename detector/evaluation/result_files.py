@@ -1,0 +1,146 @@
+"""Reads the detections that `eval detections=` names, in whichever form they have."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from detector.data.index import DatasetIndex
+from detector.data.labels import LabelError, clean_name, read_text
+from detector.data.readers.coco_json import read_json
+from detector.errors import DetectorError, suggest
+from detector.evaluation.coco import coco_results
+from detector.evaluation.devkit import read_devkit
+from detector.structures import MAX_FRACTION, Detections
+
+log = logging.getLogger(__name__)
+
+Row = tuple[float, ...]  # image, label, score, left, top, right, bottom
+LINE_FORMS = "'ID x y width height score', in fractions, or 'NAME score left top right bottom', in pixels"
+
+
+def read_detections(path: Path, index: DatasetIndex) -> Detections:
+    if path.is_dir():
+        return _read_folder(path, index)
+    try:
+        entries = read_json(path)
+        is_ours = isinstance(entries, list) and entries and isinstance(entries[0], dict) and "detections" in entries[0]
+        return _from_predictions(entries, index) if is_ours else coco_results(entries, index)
+    except LabelError as error:
+        raise DetectorError(f"{path}: {error}.") from None
+
+
+class _ImageFinder:
+    """Finds a split's image by the end of its path, so that it does not matter where either was made."""
+
+    def __init__(self, index: DatasetIndex, with_suffix: bool) -> None:
+        self.by_name: dict[str, list[tuple[int, tuple[str, ...]]]] = defaultdict(list)
+        for number, path in enumerate(map(Path, index.paths.tolist())):
+            *folders, name = path.absolute().parts
+            self.by_name[name if with_suffix else path.stem].append((number, tuple(folders)))
+
+    def __call__(self, file: str) -> int | None:
+        *folders, name = PurePosixPath(file.replace("\\", "/")).parts or ("",)
+        images = self.by_name.get(name, [])
+        for depth in range(1, len(folders) + 1):
+            images = [image for image in images if image[1][-depth:] == tuple(folders[-depth:])] or images
+        if len(images) > 1:
+            raise LabelError(f"'{file}' could be any of {len(images)} images of that name")
+        return images[0][0] if images else None
+
+
+def _from_predictions(entries: list[Any], index: DatasetIndex) -> Detections:
+    """The detections.json that `predict` writes. It may cover more images than the split has."""
+    find, rows = _ImageFinder(index, with_suffix=True), []
+    files: dict[int, str] = {}
+    for number, entry in enumerate(entries, start=1):
+        try:
+            if (image := find(entry["file"])) is None:
+                continue
+            if image in files:
+                raise LabelError(f"both {files[image]} and {entry['file']} are taken for {index.paths[image]}")
+            files[image] = entry["file"]
+            for found in entry["detections"]:
+                left, top, right, bottom = map(float, found["box"])
+                rows.append(_row(image, _label(found["class"], index), float(found["score"]), left, top, right, bottom))
+        except LabelError as error:
+            raise LabelError(f"entry {number}: {error}") from None
+        except (KeyError, TypeError, ValueError, AttributeError):
+            raise LabelError(f"entry {number} needs a file, and detections with a class, a score and a box") from None
+    if not files:
+        raise LabelError(f"none of its images is in {index.name}")
+    if len(files) < len(index):
+        log.warning("%d images of %s have no entry, so their objects are missed.", len(index) - len(files), index.name)
+    if rows and (lowest := min(row[2] for row in rows)) > 0.1:
+        log.warning(
+            "No score is under %.2f, which lowers mAP. For the full figure, predict with threshold=0.01.", lowest
+        )
+    return _as_detections(rows)
+
+
+def _read_folder(folder: Path, index: DatasetIndex) -> Detections:
+    """A text file for each image, if any is named after one, and else the devkit's file for each class."""
+    find = _ImageFinder(index, with_suffix=False)
+    names = [path.relative_to(folder) for path in sorted(folder.rglob("*.[tT][xX][tT]"))]
+    names = [name for name in names if not any(part.startswith(".") for part in name.parts)]
+    if all(name.stem not in find.by_name or name.stem in index.classes for name in names):
+        return read_devkit(folder, index)
+    seen: dict[int, Path] = {}
+    rows: list[Row] = []
+    others = []
+    for name in names:
+        try:
+            if (image := find(str(name.with_suffix("")))) is None:
+                others += [name] * (name.name != "classes.txt")
+            elif seen.setdefault(image, name) != name:
+                raise LabelError(f"it is of the same image as {seen[image]}")
+            else:
+                rows += _read_lines(read_text(folder / name), image, index)
+        except LabelError as error:
+            raise DetectorError(f"{folder / name}: {error}.") from None
+    if others:
+        log.warning(
+            "%d files, such as %s, are of no image in %s, and are left out.", len(others), others[0], index.name
+        )
+    return _as_detections(rows)
+
+
+def _read_lines(text: str, image: int, index: DatasetIndex) -> Iterable[Row]:
+    for number, line in enumerate(text.splitlines(), start=1):
+        if not line.strip():
+            continue
+        try:
+            name, *fields = line.strip().rsplit(None, 5)  # A name may hold spaces.
+            first, second, third, fourth, fifth = values = [*map(float, fields)]
+            if name.isdecimal() and max(values) <= MAX_FRACTION:
+                if int(name) >= len(index.classes):
+                    raise LabelError(f"there is no class {name}: ids count from 0, and there are {len(index.classes)}")
+                box = [first - third / 2, second - fourth / 2, first + third / 2, second + fourth / 2]
+                yield _row(image, int(name), fifth, *box * np.tile(index.image_sizes[image], 2))
+            else:
+                yield _row(image, _label(name, index), *values)
+        except LabelError as error:
+            raise LabelError(f"line {number}: {error}") from None
+        except ValueError:
+            raise LabelError(f"line {number} is not {LINE_FORMS}: {line[:80]!r}") from None
+
+
+def _label(name: str, index: DatasetIndex) -> int:
+    if (name := clean_name(name)) not in index.classes:
+        raise LabelError(f"the data set has no class '{name}'. {suggest(name, index.classes).rstrip('.')}")
+    return index.classes.index(name)
+
+
+def _row(*values: float) -> Row:
+    *_, left, top, right, bottom = values
+    if not np.isfinite(values).all() or right < left or bottom < top:
+        raise LabelError("a box is inverted, or a number is not finite")
+    return values
+
+
+def _as_detections(rows: list[Row]) -> Detections:
+    table = np.array(rows, float).reshape(-1, 7)
+    return Detections(table[:, 0].astype(np.int64), table[:, 3:], table[:, 2], table[:, 1].astype(np.int64))

@@ -1,0 +1,1 @@
+"""Fits a model to its training boxes before the first step. plan.py has the order of the choices."""

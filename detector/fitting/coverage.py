@@ -1,0 +1,51 @@
+"""How well a model's priors or anchors fit a data set's boxes, and what would fit them better."""
+
+import copy
+from dataclasses import dataclass
+
+import numpy as np
+
+from detector.boxes import shape_iou
+from detector.data.index import DatasetIndex
+from detector.data.labels import Problem
+from detector.fitting.geometry import Objects
+from detector.fitting.priors import MIN_COVERAGE, fit_priors, uncovered
+from detector.models.building import build_model
+from detector.runtime.parts import Settings, flatten, unflatten
+
+TOLERATED = 0.05  # Any set has a few odd boxes, and each still gets the prior that is nearest to it.
+
+
+@dataclass(frozen=True)
+class Coverage:
+    settings: Settings
+    index: DatasetIndex
+    objects: Objects
+    priors: np.ndarray  # (K, 2) width and height, in pixels of the input
+
+    @staticmethod
+    def of(settings: Settings, index: DatasetIndex) -> "Coverage":
+        model = build_model(settings, ["object"])
+        return Coverage(settings, index, Objects.of(index, model.preprocessing), model.prior_sizes().numpy())
+
+    @property
+    def mean_iou(self) -> float:
+        return float(shape_iou(self.objects.shapes, self.priors).max(axis=1).mean())
+
+    @property
+    def share_uncovered(self) -> float:
+        return float(uncovered(self.objects.shapes, self.priors).sum() / max(len(self.objects.shapes), 1))
+
+    def problems(self) -> list[Problem]:
+        """A warning for each image with objects that no prior fits, if there are too many of those."""
+        if self.share_uncovered <= TOLERATED:
+            return []
+        images, counts = np.unique(self.objects.images[uncovered(self.objects.shapes, self.priors)], return_counts=True)
+        cause = "no prior or anchor covers {} of its objects (IoU under {})"
+        files = zip(self.index.paths[images].tolist(), counts, strict=True)
+        return [Problem(file, cause.format(count, MIN_COVERAGE), "warning") for file, count in files]
+
+    def refitted(self, count: int | None = None) -> tuple[Settings, "Coverage"]:
+        """The settings that fit the priors to these boxes, by dotted key, and the coverage with them."""
+        changes = fit_priors(self.objects, self.settings["model"], count)
+        return changes, Coverage.of(unflatten(flatten(copy.deepcopy(self.settings)) | changes), self.index)

@@ -1,0 +1,105 @@
+"""Chooses the sizes of the input, the windows and the feature maps, from those of the images and the boxes."""
+
+import math
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from detector.boxes import sizes
+from detector.data.index import DatasetIndex
+from detector.data.sampler import SIZE_STEP, rarity
+from detector.preprocessing import Preprocessing
+
+SMALL, LARGE = 0.1, 0.9  # The quantiles that stand for the small objects and the large ones.
+MIN_CLASS_BOXES = 20
+WANTED_PIXELS = float(os.environ.get("WANT", 24))  # Across a small object, in the input.
+MAX_ENLARGEMENT = 1.5  # It adds no detail, but a backbone from ImageNet knows little of tiny things.
+MAX_INPUT_SIDE, TILE_SIDE = 8192, 1536
+MAX_WINDOW_GROWTH = 2  # In pixels, and so in a step's time and memory, over the model's usual input.
+CELLS_PER_OBJECT = 3.5  # A map predicts the objects that are about this many of its cells across.
+
+
+@dataclass(frozen=True)
+class Objects:
+    """The training boxes, as an input shows them."""
+
+    shapes: np.ndarray  # (M, 2) width and height, in pixels of the input
+    labels: np.ndarray  # (M,)
+    images: np.ndarray  # (M,)
+
+    @staticmethod
+    def of(index: DatasetIndex, preprocessing: Preprocessing) -> "Objects":
+        rows = index.trainable() & (index.image_sizes[index.box_images, 0] > 0)  # An unreadable image has no size.
+        images = index.box_images[rows]
+        shapes = sizes(index.boxes[rows]) * preprocessing.scale(index.image_sizes[images])
+        return Objects(shapes, index.labels[rows], images)
+
+    @property
+    def across(self) -> np.ndarray:
+        """(M,): the side of a square of the same area; less for a sliver, which is as hard to see as it is thin."""
+        return np.minimum(np.sqrt(self.shapes.prod(axis=1)), 2.5 * self.shapes.min(axis=1))
+
+    def quantile(self, values: np.ndarray, share: float) -> np.ndarray:
+        """A rare class counts as much as a common one, as it does in mAP."""
+        return np.quantile(values, share, axis=0, weights=rarity(self.labels)[self.labels], method="inverted_cdf")
+
+    @property
+    def small(self) -> float:
+        """A size that few objects are under, and that no class is mostly under."""
+        across, classes = self.across, np.flatnonzero(np.bincount(self.labels) >= MIN_CLASS_BOXES)
+        return float(min([self.quantile(across, SMALL), *(np.median(across[self.labels == c]) for c in classes)]))
+
+    @property
+    def large(self) -> np.ndarray:
+        """(2,): a width and a height that few objects exceed."""
+        return self.quantile(self.shapes, LARGE)
+
+
+def choose_size(index: DatasetIndex, usual_pixels: int) -> list[int]:
+    """The input's width and height: in the images' proportions, and large enough to show the small objects."""
+    proportions = index.image_sizes / index.image_sizes.max(axis=1, keepdims=True)
+    frame = np.quantile(proportions, LARGE, axis=0)  # It holds most images whole: a square, if some are tall.
+    # Measure in a frame of the largest size, and then shrink it.
+    largest = Preprocessing((*np.ceil(frame * MAX_INPUT_SIDE).astype(int).tolist(),), "letterbox")
+    objects = Objects.of(index, largest)
+    scale = min(
+        1,
+        WANTED_PIXELS / objects.small,
+        MAX_ENLARGEMENT / np.median(largest.scale(index.image_sizes)),
+        math.sqrt(MAX_WINDOW_GROWTH * usual_pixels / objects.large.prod()),  # A window must hold the large objects.
+    )
+    return _rounded(np.array(largest.wh) * max(scale, math.sqrt(usual_pixels / math.prod(largest.wh))))
+
+
+def choose_window(objects: Objects, size: tuple[int, int], usual_pixels: int) -> list[int]:
+    """About as many pixels as the model usually trains on, in a shape that holds the large objects."""
+    pixels = np.clip(objects.large.prod(), usual_pixels, MAX_WINDOW_GROWTH * usual_pixels)
+    least = objects.large * min(1, math.sqrt(pixels / objects.large.prod()))
+    width = np.clip(np.sqrt(pixels), least[0], pixels / least[1])
+    width = min(max(width, pixels / size[1]), size[0])
+    return _rounded(np.minimum([width, pixels / width], size))
+
+
+def choose_tile(size: tuple[int, int], window: tuple[int, int]) -> list[int] | None:
+    if math.prod(size) <= TILE_SIDE**2:
+        return None
+    return [min(side, max(TILE_SIDE, 2 * overlap)) for side, overlap in zip(size, window, strict=True)]
+
+
+def choose_strides(objects: Objects, window: tuple[int, int]) -> list[int]:
+    """Those of the maps that the objects would use."""
+    finest = int(np.clip(stride_for(objects.small), 4, 16))
+    coarsest = max(
+        min(float(stride_for(objects.quantile(objects.across, 0.98))), max(window) / CELLS_PER_OBJECT), 2 * finest
+    )
+    return [finest << level for level in range(int(math.log2(coarsest / finest)) + 1)]
+
+
+def stride_for(across: np.ndarray | float) -> np.ndarray:
+    return 2 ** np.round(np.log2(across / CELLS_PER_OBJECT))
+
+
+def _rounded(sides: np.ndarray) -> list[int]:
+    """Up, to the multiples that the backbone's strides divide. A side that is barely over one goes down."""
+    return (np.ceil(sides / SIZE_STEP - 0.25).clip(min=2) * SIZE_STEP).astype(int).tolist()
