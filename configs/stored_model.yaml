@@ -1,6 +1,6 @@
 # @package _global_
 # For the verbs that take a trained model.
-checkpoint: null
+checkpoint: null # A file, or a published detector such as ssd300-coco.
 
 # The checkpoint has these, and typed values replace its own.
 model:

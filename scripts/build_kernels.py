@@ -24,6 +24,9 @@ from detector.cli.settings.resolving import training_settings
 from detector.runtime.parts import build
 
 DEFAULT_RUNS = [["model=yolov2"], ["model=ssd300"]]
+FITTED_RUNS = [
+    [model, "backbone=resnet18", "recipe=finetune", "fit=true"] for model in ("model=ssd300", "model=yolov2")
+]
 OTHER_LOSSES = [["model=yolov2", "recipe=classic"], ["model=ssd300", "recipe=fast"]]
 MAX_PROCESSES = 4  # Each takes up to 2 GB.
 
@@ -70,6 +73,7 @@ def main() -> None:
     builds = [check for overrides in commands for check in command_checks(overrides, options.all_pairs)]
     comparisons = []
     if not options.overrides:
+        builds += [Check(build_command, *pair) for pair in zip(CARDS, FITTED_RUNS, strict=True)]
         builds += [Check(build_loss, card, overrides) for overrides, card in product(OTHER_LOSSES, CARDS)]
         # Each detector meets each precision once. The losses use it only to load their inputs and store the gradient.
         comparisons += [Check(interpret_loss, *pair) for pair in zip(cycle(CARDS), DEFAULT_RUNS + OTHER_LOSSES[::-1])]

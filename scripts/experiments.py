@@ -19,6 +19,8 @@ from detector.cli.failures import explained
 from detector.errors import DetectorError
 from detector.models.checkpoint import read_checkpoint
 
+SCORES = ("voc07_map", "voc_map", "coco_ap50", "coco_ap")
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -72,11 +74,11 @@ def run_trial(overrides: list[str]) -> dict[str, Any]:
     row = {"steps": last["about"]["step"], "seconds": round(last["training"]["history"]["training_seconds"])}
     if run.stopped_by:
         return row | {"state": "stopped"}
-    return row | {"state": "finished", **{name: round(run.metrics[name], 4) for name in ("voc07_map", "voc_map")}}
+    return row | {"state": "finished", **{name: round(run.metrics[name], 4) for name in SCORES if name in run.metrics}}
 
 
 def table(rows: list[dict[str, Any]]) -> str:
-    columns = ["trial", "voc07_map", "voc_map", "seconds", "steps", "state"]
+    columns = ["trial", *SCORES, "seconds", "steps", "state"]
     lines = [columns, ["---"] * len(columns), *([str(row.get(name, "")) for name in columns] for row in rows)]
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 

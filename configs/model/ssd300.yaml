@@ -38,6 +38,7 @@ model:
     negatives_per_positive: 3.0
     localization_weight: 1.0
     priors_per_box: null # A box lowers its own threshold until it has this many priors.
+    iou_aware: null # true: boxes also learn by GIoU, and scores learn to predict the IoU.
   postprocessing:
     _target_: detector.models.detector.Postprocessing
     score_threshold: 0.01

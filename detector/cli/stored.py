@@ -64,9 +64,10 @@ def _for_fine_tuning(command: Command, stored: Settings) -> Settings:
         if "model" not in command.typed:
             raise DetectorError(f"The checkpoint has model={model}, whose config is not here. Add --config-dir.")
         stored = select(stored, without=("choices.model",))
-    # The head that `fit` gives SSD replaces that of the model's file whole, with whatever the recipe says of it.
-    is_pyramid = stored["model"]["head"]["_target_"] == "PyramidHead"
-    renewed = tuple(key for key in FROM_NEW_RECIPE if not (is_pyramid and key.startswith("model.head.")))
+    # The head that `fit` gives SSD replaces that of the model's file whole, with whatever the recipe says of it,
+    # and has a loss to match.
+    kept = ("model.head.", "model.loss") if stored["model"]["head"]["_target_"] == "PyramidHead" else ()
+    renewed = tuple(key for key in FROM_NEW_RECIPE if not key.startswith(kept))
     return resolve(command, select(stored, *ARCHITECTURE, without=renewed))
 
 

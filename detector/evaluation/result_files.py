@@ -56,6 +56,7 @@ def _from_predictions(entries: list[Any], index: DatasetIndex) -> Detections:
     """The detections.json that `predict` writes. It may cover more images than the split has."""
     find, rows = _ImageFinder(index, with_suffix=True), []
     files: dict[int, str] = {}
+    unknown: set[str] = set()
     for number, entry in enumerate(entries, start=1):
         try:
             if (image := find(entry["file"])) is None:
@@ -63,15 +64,25 @@ def _from_predictions(entries: list[Any], index: DatasetIndex) -> Detections:
             if image in files:
                 raise LabelError(f"both {files[image]} and {entry['file']} are taken for {index.paths[image]}")
             files[image] = entry["file"]
+            size, known = (entry["width"], entry["height"]), index.image_sizes[image]
+            if known.all() and (size != known).any():
+                raise LabelError("{} is {} x {} here, and {} x {} in the data".format(entry["file"], *size, *known))
             for found in entry["detections"]:
+                if clean_name(found["class"]) not in index.classes:  # A model may know more classes than the data has.
+                    unknown.add(found["class"])
+                    continue
                 left, top, right, bottom = map(float, found["box"])
                 rows.append(_row(image, _label(found["class"], index), float(found["score"]), left, top, right, bottom))
         except LabelError as error:
             raise LabelError(f"entry {number}: {error}") from None
         except (KeyError, TypeError, ValueError, AttributeError):
-            raise LabelError(f"entry {number} needs a file, and detections with a class, a score and a box") from None
+            raise LabelError(
+                f"entry {number} needs a file, its size, and detections with a class, a score and a box"
+            ) from None
     if not files:
         raise LabelError(f"none of its images is in {index.name}")
+    if unknown:
+        log.warning("Left out, because the data has no such classes: %s", ", ".join(map(repr, sorted(unknown))))
     if len(files) < len(index):
         log.warning("%d images of %s have no entry, so their objects are missed.", len(index) - len(files), index.name)
     if rows and (lowest := min(row[2] for row in rows)) > 0.1:
@@ -130,7 +141,7 @@ def _read_lines(text: str, image: int, index: DatasetIndex) -> Iterable[Row]:
 
 def _label(name: str, index: DatasetIndex) -> int:
     if (name := clean_name(name)) not in index.classes:
-        raise LabelError(f"the data set has no class '{name}'. {suggest(name, index.classes).rstrip('.')}")
+        raise LabelError(f"the data set has no class {name!r}. {suggest(name, index.classes).rstrip('.?')}")
     return index.classes.index(name)
 
 

@@ -1,7 +1,6 @@
 """Chooses the sizes of the input, the windows and the feature maps, from those of the images and the boxes."""
 
 import math
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +12,7 @@ from detector.preprocessing import Preprocessing
 
 SMALL, LARGE = 0.1, 0.9  # The quantiles that stand for the small objects and the large ones.
 MIN_CLASS_BOXES = 20
-WANTED_PIXELS = float(os.environ.get("WANT", 24))  # Across a small object, in the input.
+WANTED_PIXELS = 24  # Across a small object, in the input.
 MAX_ENLARGEMENT = 1.5  # It adds no detail, but a backbone from ImageNet knows little of tiny things.
 MAX_INPUT_SIDE, TILE_SIDE = 8192, 1536
 MAX_WINDOW_GROWTH = 2  # In pixels, and so in a step's time and memory, over the model's usual input.

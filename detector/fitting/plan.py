@@ -41,6 +41,8 @@ class Fit:
         """Makes the choices, and yields a line on each."""
         if with_geometry:
             yield from self._input()
+            if not self.is_trained:
+                self._maps()
             yield from self._priors()
         yield from self._limits()
         yield from self._flips()
@@ -54,31 +56,30 @@ class Fit:
             self._set("model.size", [*map(max, width_height(model["size"]), usual)])
             self._set("model.window", [*usual])
         else:
-            self._set(
-                "model.window", geometry.choose_window(self._objects(), width_height(model["size"]), math.prod(usual))
-            )
-        size, window = width_height(model["size"]), width_height(model["window"] or model["size"])
-        self._set("model.tile", geometry.choose_tile(size, window))
+            window = geometry.choose_window(self._objects(), width_height(model["size"]), math.prod(usual))
+            self._set("model.window", window)
+        size, trained = width_height(model["size"]), width_height(model["window"] or model["size"])
+        self._set("model.tile", geometry.choose_tile(size, trained))
         if np.median(index.image_sizes.prod(axis=1)) > MAX_MOSAIC_PIXELS:
             self._set("loader.mosaic", None)
         tiles = f", in tiles of {_by(model['tile'])}" if model["tile"] else ""
         yield (
             f"The input is {_by(size)}{tiles}, in which the small objects are "
-            f"{self._objects().small:.0f} pixels across. Training sees {_by(window)} at a time."
+            f"{self._objects().small:.0f} pixels across. Training sees {_by(trained)} at a time."
         )
+
+    def _maps(self) -> None:
+        model = self.settings["model"]
+        deepest = getattr(locate(self.settings["backbone"]["_target_"]), "deepest_stride", 32)
+        strides = geometry.choose_strides(self._objects(), width_height(model["window"] or model["size"]))
+        if "anchors" in model["head"]:  # YOLOv2 has one grid, and needs only one cell for an object.
+            strides = [min(2 * strides[0], deepest)]
+        self._set("model.neck.strides", strides)
+        finest = (model["neck"]["strides"] or model["strides"])[0]
+        self._set("model.strides", [stride for stride in (4, 8, 16, 32) if min(finest, deepest) <= stride <= deepest])
 
     def _priors(self) -> Iterator[str]:
         model, objects = self.settings["model"], self._objects()
-        if not self.is_trained:
-            strides = geometry.choose_strides(objects, width_height(model["window"] or model["size"]))
-            if "anchors" in model["head"]:  # YOLOv2 has one grid, and needs only one cell for an object.
-                strides = [2 * strides[0]]
-            self._set("model.neck.strides", strides)
-            finest = model["neck"]["strides"][0] if model["neck"]["strides"] else model["strides"][0]
-            deepest = getattr(locate(self.settings["backbone"]["_target_"]), "deepest_stride", 32)
-            self._set(
-                "model.strides", [stride for stride in (4, 8, 16, 32) if min(finest, deepest) <= stride <= deepest]
-            )
         strides = model["neck"]["strides"] or model["strides"]
         if self.is_trained and self._uncovered() <= MAX_UNCOVERED:
             yield "The checkpoint's priors fit these objects, and stay."

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from detector.models.backbones.base import Backbone
-from detector.models.tiles import lay_tiles
+from detector.models.tiles import BOXES_PER_DETECTION, lay_tiles
 from detector.preprocessing import Preprocessing, Size, width_height
 from detector.ranges import Fraction, PositiveInt
 from detector.runtime.parts import Settings
@@ -88,7 +88,7 @@ class Detector(nn.Module):
     def forward(self, images: Tensor) -> Any:
         """(B, H, W, 3) RGB from 0 to 255 -> the head's raw outputs."""
         # The permutation moves nothing: (B, H, W, 3) in memory is channels_last.
-        pixels = ((images - self.mean) / self.std).permute(0, 3, 1, 2)
+        pixels = (images.permute(0, 3, 1, 2) - self.mean[:, None, None]) / self.std[:, None, None]
         return self.head(self.neck(self.backbone(pixels)))
 
     def candidates(self, images: Tensor, network: Decoding, at_once: bool = False) -> tuple[Tensor, Tensor]:
@@ -103,11 +103,14 @@ class Detector(nn.Module):
     def _in_tiles(self, images: Tensor, network: Decoding, at_once: bool) -> tuple[Tensor, Tensor]:
         size = self.preprocessing.wh
         tiles = lay_tiles(size, self.tile_wh, overlap=self.trained_wh)  # No object was learnt that is any larger.
+        most = BOXES_PER_DETECTION * self.postprocessing.max_per_image
         parts = [tile.cut(images) for tile in tiles]
         found: Any = map(network, parts)
         if at_once:
             found = zip(*(joined.unflatten(0, (len(tiles), -1)) for joined in network(torch.cat(parts))), strict=True)
-        boxes, scores = zip(*(tile.to_input(own, size) for tile, own in zip(tiles, found, strict=True)), strict=True)
+        boxes, scores = zip(
+            *(tile.to_input(own, size, most) for tile, own in zip(tiles, found, strict=True)), strict=True
+        )
         return torch.cat(boxes, dim=1), torch.cat(scores, dim=1)
 
     def feature_shapes(self, size: Size) -> list[tuple[int, ...]]:

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from detector.boxes import area, intersection
+
 MAX_LOG_SCALE = 10.0
 BOXES_AT_ONCE = 32
 
@@ -13,6 +15,14 @@ def cxcywh_to_xyxy(boxes_cxcywh: Tensor) -> Tensor:
     """Converts boxes (..., 4) from centre x, centre y, width and height to left, top, right and bottom."""
     centre, size = boxes_cxcywh.split(2, dim=-1)
     return torch.cat([centre - size / 2, centre + size / 2], dim=-1)
+
+
+def generalized_iou(a: Tensor, b: Tensor) -> Tensor:
+    """IoU, less the share of the two boxes' hull that neither covers. It has a gradient even if they do not overlap."""
+    shared = intersection(a, b)
+    union = area(a) + area(b) - shared
+    hull = area(torch.cat([a[..., :2].minimum(b[..., :2]), a[..., 2:].maximum(b[..., 2:])], dim=-1))
+    return shared / (union + 1e-12) - (hull - union) / (hull + 1e-12)
 
 
 def bounded_exp(log_scale: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 # Two tiles place one object slightly differently. Each answers for this many pixels of the other's part, so that an
 # object on the border is reported by at least one. NMS removes the second.
 SHARED_BORDER = 16
+BOXES_PER_DETECTION = 64  # That a tile passes on to NMS. All the boxes of all tiles would take gigabytes.
 
 
 @dataclass(frozen=True)
@@ -21,14 +22,16 @@ class Tile:
         left, top, right, bottom = self.box
         return images[:, top:bottom, left:right]
 
-    def to_input(self, found: tuple[Tensor, Tensor], size: tuple[int, int]) -> tuple[Tensor, Tensor]:
-        """Moves boxes (B, N, 4) from fractions of the tile to those of the input. Outside its core, scores become 0."""
+    def to_input(self, found: tuple[Tensor, Tensor], size: tuple[int, int], most: int) -> tuple[Tensor, Tensor]:
+        """Moves the `most` best boxes from fractions of the tile to the input's. Outside the core, scores become 0."""
         boxes, scores = found
         box, core = boxes.new_tensor(self.box), boxes.new_tensor(self.core)
         pixels = boxes * (box[2:] - box[:2]).repeat(2) + box[:2].repeat(2)
         centres = (pixels[..., :2] + pixels[..., 2:]) / 2
         is_own = torch.all((core[:2] <= centres) & (centres <= core[2:]), dim=-1, keepdim=True)
-        return pixels / boxes.new_tensor(size * 2), scores * is_own
+        boxes, scores = pixels / boxes.new_tensor(size * 2), scores * is_own
+        best = scores.amax(dim=2, keepdim=True).topk(min(most, boxes.shape[1]), dim=1).indices
+        return boxes.gather(1, best.expand(-1, -1, 4)), scores.gather(1, best.expand(-1, -1, scores.shape[2]))
 
 
 def lay_tiles(size: tuple[int, int], tile: tuple[int, int], overlap: tuple[int, int]) -> list[Tile]:

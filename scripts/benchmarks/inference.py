@@ -48,11 +48,13 @@ import json, pathlib, sys, torch, torchvision
 from PIL import Image
 from torchvision.transforms.v2.functional import to_image, to_pil_image
 model, found = torch.load(sys.argv[1], weights_only=False), []
+device, precision = sys.argv[4:]
 for path in sorted(pathlib.Path(sys.argv[2]).iterdir()):
     image = to_image(Image.open(path).convert("RGB"))
-    with torch.inference_mode(), torch.autocast(sys.argv[4], getattr(torch, sys.argv[5]), sys.argv[5] != "float32"):
+    with torch.inference_mode(), torch.autocast(device, getattr(torch, precision), precision != "float32"):
         (result,) = model([image.to(next(model.parameters()).device) / 255])
-    drawn = torchvision.utils.draw_bounding_boxes(image, result["boxes"].float(), [str(n) for n in result["labels"].tolist()])
+    names = [str(label) for label in result["labels"].tolist()]
+    drawn = torchvision.utils.draw_bounding_boxes(image, result["boxes"].float(), names)
     to_pil_image(drawn).save(f"{sys.argv[3]}/{path.name}")
     found.append({name: values.tolist() for name, values in result.items()})
 pathlib.Path(sys.argv[3], "detections.json").write_text(json.dumps(found))

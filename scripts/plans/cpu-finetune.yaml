@@ -1,6 +1,6 @@
 # recipe=finetune against AdamW and the paper's matching, on two small sets, train against val. Run it in a folder that
 # holds BCCD, and `farm` from: python scripts/voc_subset.py VOCdevkit/VOC2007 farm cow horse sheep
-common: [data=custom, data.train=train, data.eval=val, trainer.eval_every=1000000, evaluation.report=false]
+common: [data=custom, fit=false, data.train=train, data.eval=val, trainer.eval_every=1000000, evaluation.report=false]
 trials:
   bccd-resnet18:
     [data.root=BCCD, backbone=resnet18, trainer.steps=150]

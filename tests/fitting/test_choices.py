@@ -58,6 +58,13 @@ def test_typed_values_and_the_users_own_configs_win(wide, tmp_path):
     assert chosen["loader"]["mosaic"] == 0.1
     write(tmp_path / "recipe/mine.yaml", "# @package _global_\ndefaults: [finetune, _self_]\nmodel: {size: 224}")
     assert fitted(wide, "--config-dir", tmp_path, "recipe=mine")[0]["model"]["size"] == 224
+    whole = fitted(wide, "model.window=null", "loader.mixup=0.8")[0]
+    assert (whole["model"]["resize"], whole["augment"]["window"]["min_side"], whole["loader"]["mosaic"]) == (
+        "stretch",
+        0.5,
+        None,
+    )
+    assert fitted(wide, "recipe.optimizer=adamw")[0]["recipe"]["lr"] == settings_of("recipe=finetune")["recipe"]["lr"]
     assert fitted(wide, "augment=ssd")[0]["augment"]["window"]["max_zoom_out"] == 4
 
 

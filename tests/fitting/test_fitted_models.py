@@ -103,6 +103,13 @@ def test_the_published_networks_take_rectangles(model):
     assert shapes[0] == pytest.approx(shapes[1], abs=1e-4)
 
 
+def test_the_last_map_of_a_widened_ssd_steps_as_its_convolutions_do():
+    model = model_of("backbone=tiny")
+    model.resize_input([300 + 3 * 64, 300])
+    last = model.head.priors_cxcywh[-16::4] * torch.tensor([492, 300] * 2)
+    assert last.numpy() == pytest.approx(np.array([(150 + 64 * n, 150, 264, 264) for n in range(4)]), rel=0.01)
+
+
 def test_each_point_has_a_tile_that_sees_all_around_it():
     rng = np.random.default_rng(0)
     for _ in range(50):

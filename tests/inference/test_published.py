@@ -113,7 +113,7 @@ def plain_darknet(sections, path):
     boxes, scores = [], []
     for row, column, anchor in np.ndindex(height, width, len(anchors)):
         t = grid[anchor, :, row, column]
-        centre, size = (column, row) + t[:2].sigmoid().numpy(), anchors[anchor] * t[2:4].exp().numpy()
+        centre, size = np.array([column, row]) + t[:2].sigmoid().numpy(), anchors[anchor] * t[2:4].exp().numpy()
         boxes.append(np.r_[centre - size / 2, centre + size / 2] / ((width, height) * 2))
         scores.append((t[4].sigmoid() * t[5:].softmax(0)).numpy())
     return torch.from_numpy(image), (np.array(boxes), np.array(scores))

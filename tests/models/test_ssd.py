@@ -3,7 +3,8 @@ import math
 import numpy as np
 import pytest
 import torch
-from torchvision.ops import box_convert, box_iou
+from torch.nn import functional as F
+from torchvision.ops import box_convert, box_iou, generalized_box_iou_loss
 
 from detector.errors import DetectorError
 from detector.models.ssd.head import L2Norm, SSDOutput
@@ -11,7 +12,7 @@ from detector.models.ssd.loss import MultiBoxLoss
 from detector.models.ssd.matching import UNMATCHED, match_priors
 from detector.models.ssd.priors import PriorBox, decode, encode
 from detector.runtime.parts import build
-from tests.helpers import golden, model_of, normal, random_images, settings_of, targets_of
+from tests.helpers import golden, model_of, normal, plain_iou, random_images, settings_of, targets_of
 
 GOLDEN = golden("ssd300.json")
 
@@ -227,3 +228,21 @@ def test_cells_of_other_maps_are_spread_evenly():
     priors = PriorBox().generate([16, 8, 4, 2, 1, 1])
     assert priors[0].tolist() == pytest.approx([1 / 32, 1 / 32, 0.1, 0.1])
     assert priors[-1, :2].tolist() == [0.5, 0.5]
+
+
+def test_the_iou_aware_loss_prior_by_prior():
+    priors = PriorBox().generate()[-190:]
+    targets = targets_of(random_images(np.random.default_rng(3), [4], classes=3))
+    offsets, logits = normal(0, (1, 190, 4)), normal(1, (1, 190, 4))
+    found = MultiBoxLoss(negatives_per_positive=190, iou_aware=True)(SSDOutput(offsets, logits, priors), targets)
+    localization = confidence = 0
+    for n, match in enumerate(match_priors(targets, box_convert(priors, "cxcywh", "xyxy"), 0.5)[0]):
+        wanted = torch.tensor([1.0, 0, 0, 0])
+        if match != UNMATCHED:
+            box, truth = decode(offsets[0, n], priors[n]), targets.boxes[0, match]
+            localization += F.smooth_l1_loss(offsets[0, n], encode(truth, priors[n]), reduction="sum") / 4
+            localization += 2 * generalized_box_iou_loss(box, truth)
+            wanted[targets.labels[0, match] + 1] = overlap = plain_iou(box, truth)
+            wanted[0] -= overlap
+        confidence += F.cross_entropy(logits[0, n], wanted)
+    torch.testing.assert_close(found.sums, {"localization": localization, "confidence": confidence})

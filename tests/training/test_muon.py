@@ -171,3 +171,18 @@ def test_steps_equal_torchs_muon_on_hidden_convolutions_and_its_adamw_on_the_res
     # torch's Muon works in bf16.
     for layer, peer_layer, start, tolerance in zip(layers, theirs, starts, (0.03, 1e-4, 1e-4), strict=True):
         assert (layer.reshape(start.shape) - peer_layer).norm() < tolerance * (peer_layer - start).norm()
+
+
+def test_steps_can_follow_the_size_of_the_weights():
+    start, gradient = torch.randn(2, 16, 8, 3, 3, generator=torch.Generator().manual_seed(0))
+    steps = {}
+    for rms, usual in [(0.1, None), (0.1, 0.1), (0.3, 0.1), (0, 0.1)]:
+        weight = torch.nn.Parameter(start * rms / start.square().mean().sqrt())
+        optimizer = muon.Muon(
+            [{"params": [weight], "orthogonal": True, "weight_decay": 0}], torch.tensor(0.01), fused=True
+        )
+        vars(optimizer).update(usual_rms=usual, grad_scale=torch.tensor(1.0), found_inf=torch.tensor(0.0))
+        before, weight.grad = weight.detach().clone(), gradient.clone()
+        optimizer.step()
+        steps[rms, usual] = (weight - before).norm().item()
+    assert [step / steps[0.1, None] for step in steps.values()] == pytest.approx([1, 1, 3, 0.25], rel=1e-3)

@@ -1,6 +1,7 @@
 """Which settings `fit` may choose: those that nobody has typed, and that no config of the user's has changed."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -10,14 +11,20 @@ from detector.runtime.parts import CONFIG_FOLDER, Settings, flatten, unflatten
 
 PUBLISHED_MODELS = {"ssd300": "ssd", "ssd512": "ssd", "yolov2": "yolov2"}
 # Whoever sets one of these has the published network in mind, at the size that its file states,
-PUBLISHED_KEYS: tuple[str, ...] = (
-    "model.strides",
-    "model.head.priors",
-    "model.head.extras",
-    "model.head.l2_norm_scale",
-)
-PUBLISHED_KEYS += ("model.head.anchors", "model.head.passthrough_channels", "loader.multi_scale")
+PUBLISHED_KEYS = (
+    "model.strides", "model.head.priors", "model.head.extras", "model.head.l2_norm_scale", "model.head.anchors",
+    "model.head.passthrough_channels", "loader.multi_scale",
+)  # fmt: skip
 NECK_KEYS = ("model.neck", "model.head.shapes")  # unless they also set one of these.
+_RATE_KEYS = ("recipe.optimizer", "recipe.lr", "trainer.lr")
+# Each of these is left as it is if one that it must agree with has been set.
+DEPENDS_ON = {
+    "recipe.lr": _RATE_KEYS,
+    "recipe.usual_weight_rms": _RATE_KEYS,
+    "model.resize": ("augment.resize",),
+    "augment.window": ("augment",),
+    "loader.mosaic": ("loader.mixup",),
+}
 
 
 @dataclass(frozen=True)
@@ -30,12 +37,14 @@ class OpenKeys:
         def is_related(other: str) -> bool:
             return f"{other}.".startswith(f"{key}.") or (f"{key}.".startswith(f"{other}.") and "." in other)
 
-        if key == "augment.window" and "augment" in self.command.typed:
-            return False
-        if key == "model.resize" and not self("augment.resize"):
-            return False
-        changed = (name for name in self.defaults | self.usual if self.defaults.get(name) != self.usual.get(name))
-        return not any(map(is_related, [*self.command.typed, *changed]))
+        if key in ("augment.window", "model.resize") and self.command.typed.get("model.window") == "null":
+            return False  # Whole images need the recipe's own crops, which stretch them.
+        return not any(is_related(other) or other in DEPENDS_ON.get(key, ()) for other in self._touched)
+
+    @cached_property
+    def _touched(self) -> list[str]:
+        changed = (key for key in self.defaults | self.usual if self.defaults.get(key) != self.usual.get(key))
+        return [*self.command.typed, *changed]
 
     @property
     def geometry(self) -> bool:
@@ -49,7 +58,7 @@ class OpenKeys:
         """The values that do not depend on the data, to lay over the defaults."""
         if not self.geometry:
             return {}
-        names = ["sampling", *[PUBLISHED_MODELS[self.defaults["choices.model"]]] * with_layers]
+        names = ["training", *[PUBLISHED_MODELS[self.defaults["choices.model"]]] * with_layers]
         files: Any = OmegaConf.merge(*(OmegaConf.load(CONFIG_FOLDER / f"model/fitted/{name}.yaml") for name in names))
         values = flatten(OmegaConf.to_container(files))  # type: ignore[arg-type]
         if "model.head._target_" in values:  # Another class of head, which starts with none of the old one's keys.

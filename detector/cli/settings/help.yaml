@@ -12,13 +12,13 @@ train: |
     backbone=resnet18     or vgg16, darknet19, resnet50, mobilenetv3
     data=voc              or voc07, coco, custom; data.root=FOLDER says where it is
     recipe=paper          or fast, finetune
-    checkpoint=FILE       start from a trained model
+    checkpoint=FILE       start from a trained model, or from ssd300-coco, yolov2-coco, ...
     output_dir=FOLDER     by default, a new folder under runs/
     trainer.epochs=50     or trainer.steps=1000
     trainer.batch_size=16 trainer.accumulation=2 splits it, to save memory
     trainer.lr=0.001      by default, the recipe's, scaled to the batch size
     trainer.device=cpu    or cuda, cuda:1
-    model.size=512        the input size in pixels
+    model.size=512        the input size in pixels, or [640,192]; data=custom fits it, unless fit=false
     --config-dir DIR      adds your own configs; --cfg job prints the settings and stops
 eval: |
   Score a model, or files of detections: python eval.py [key=value ...]
@@ -26,7 +26,7 @@ eval: |
     python eval.py checkpoint=runs/NAME/last.pt                      on the data that training scored it on
     python eval.py checkpoint=FILE data=custom data.root=my-folder   on other data
     python eval.py checkpoint=a.pt,b.pt                              several, in one table; or 'runs/*/last.pt'
-    python eval.py detections=results.json data=coco                 COCO results, or a folder of devkit files
+    python eval.py detections=results.json data=coco                 COCO's or predict's JSON, or a folder of text files
 
     data.eval=val            the split to score on
     output_dir=FOLDER        by default, a new folder under runs/
@@ -38,8 +38,10 @@ predict: |
 
     detector predict checkpoint=runs/NAME/last.pt source=photos/ threshold=0.4
 
+    checkpoint=NAME      or a published one: ssd300-coco, yolov2-coco, yolov2-voc, yolov2-tiny-coco, yolov2-tiny-voc
     source=PATH          an image, a video, a folder or a quoted glob
     threshold=0.25       the score that a box must exceed
+    labels=yolo          or voc, coco: also write dataset/, to correct and train on
     draw=false           write detections.json alone
     output_dir=FOLDER    by default, a new folder under runs/
     trainer.device=cpu   or cuda, cuda:1
@@ -48,16 +50,17 @@ check: |
 
     detector check data=custom data.root=my-folder
 anchors: |
-  Fit YOLOv2's anchors to the training boxes. It takes train's settings, and count.
+  Fit YOLOv2's anchors, or with model=ssd300 SSD's priors, to the training boxes. It takes train's settings, and count.
 
     detector anchors data=custom data.root=my-folder count=5 model.size=416
 export: |
   Write a checkpoint as ONNX or as Darknet files.
 
     detector export checkpoint=FILE model.postprocessing.score_threshold=0.4
+    detector export checkpoint=FILE precision=int8
     detector export checkpoint=FILE format=darknet
 convert: |
-  Make a checkpoint from Darknet's or ssd.pytorch's weights.
+  Make a checkpoint from the weights of Darknet, ssd.pytorch or torchvision.
 
     detector convert weights=yolov2-voc.weights output_dir=yolov2-voc
     detector convert weights=mine.weights cfg=mine.cfg names=mine.names

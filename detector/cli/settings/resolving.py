@@ -37,12 +37,8 @@ def resolve(command: Command, stored: Settings | None = None) -> Settings:
     stored = dict(stored or {})
     choices = stored.pop("choices", {})
     settings = _defaults(command, choices)
-    # A resumed run has stored `fit`, and with it all that was fitted.
-    if (
-        "fit" not in stored
-        and command.typed.get("fit", str(settings.get("fit"))).lower() == "true"
-        and "loader" in settings
-    ):
+    fits = "loader" in settings and command.typed.get("fit", str(settings["fit"])).lower() == "true"
+    if fits and "fit" not in stored:  # A resumed run has stored `fit`, and with it all that was fitted.
         settings = _overlaid(settings, open_keys(command, choices).starting_point(with_layers="model" not in stored))
     if "backbone" in command.typed and stored.get("backbone", {}).get("_target_", "").startswith(OWN):
         del stored["backbone"]  # Format 1 did not store the arguments of a user's own backbone.
@@ -65,9 +61,8 @@ def resolve(command: Command, stored: Settings | None = None) -> Settings:
 def open_keys(command: Command, stored_choices: dict[str, str | None]) -> OpenKeys:
     defaults = _defaults(command, stored_choices)
     model = defaults["choices"]["model"] if defaults["choices"]["model"] in PUBLISHED_MODELS else "ssd300"
-    return OpenKeys(
-        command, flatten(defaults), flatten(_defaults(Command("train", ("data=custom",), started=0), {"model": model}))
-    )
+    usual = _defaults(Command("train", ("data=custom",), started=0), {"model": model})
+    return OpenKeys(command, flatten(defaults), flatten(usual))
 
 
 def preview(command: Command) -> Settings:

@@ -4,7 +4,6 @@ A network is convolutional, so what it learns on windows holds on whole images. 
 large the images are, and small objects keep their pixels.
 """
 
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,13 +11,8 @@ import numpy as np
 from detector.boxes import centres, sizes
 from detector.preprocessing import Preprocessing
 
-ZOOM, STRETCH = (
-    float(os.environ.get("ZOOM", 1.5)),
-    1.15,
-)  # The most by which a sample's scale and aspect ratio differ from those at test time.
-ON_OBJECTS = float(
-    os.environ.get("ONOBJ", 0.8)
-)  # The share of regions that are placed on an object. The others fall anywhere, and teach the background.
+ZOOM, STRETCH = 1.5, 1.15  # The most by which a sample's scale and aspect ratio differ from those at test time.
+ON_OBJECTS = 0.8  # The share of regions that are placed on an object. The others fall anywhere, and teach background.
 
 
 @dataclass(frozen=True)

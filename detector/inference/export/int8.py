@@ -48,7 +48,7 @@ def quantize(network: Any, model: Detector, index: DatasetIndex) -> Any:
                 Path(folder, "int8.onnx"),
                 Images(),
                 per_channel=True,
-                nodes_to_quantize=nodes + [node.name for node in predictors] * QUANTIZE_PREDICTORS,
+                nodes_to_quantize=nodes + [node.name for node in predictors],
                 activation_type=quantization.QuantType.QUInt8,
                 extra_options={"CalibMovingAverage": True, "CalibMovingAverageConstant": 0.1},
             )
@@ -92,8 +92,3 @@ def _feeding_convolutions(graph: Any) -> set[str]:
 
 def _read(index: DatasetIndex, image: int) -> np.ndarray:
     return read_image(index.paths[image], index.orientations[image])
-
-
-import os
-
-QUANTIZE_PREDICTORS = int(os.environ.get("QP", 1))

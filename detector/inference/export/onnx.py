@@ -84,21 +84,33 @@ _TO_PIXELS = """
     clipped = Clip (fractions, nothing, whole)
     boxes = Mul (clipped, image_size)
 """
-# all_boxes (B, N, 4) and all_scores (B, N, C) -> the best K survivors of each image, padded with zeros.
-_NMS = """
-    by_class = Transpose <perm = [0, 2, 1]> (all_scores)
+# by_class (B, C, N) -> candidates: the same, with 0 for all but each class's best.
+_LIMIT_PER_CLASS = """
     dense = Shape (by_class)
     zeros = ConstantOfShape (dense)
-    class_best, class_places = TopK (by_class, per_class)
+    class_best, class_places = TopK <sorted = 0> (by_class, per_class)
     candidates = ScatterElements <axis = 2> (zeros, class_places, class_best)
+"""
+# all_boxes (B, N, 4) and all_scores (B, N, C) -> the best K survivors of each image, padded with a score of 0.
+# NMS lists the survivors of the whole batch as rows of (image, class, box).
+_NMS = """
+    by_class = Transpose <perm = [0, 2, 1]> (all_scores)
+    {limit}
     kept = NonMaxSuppression (all_boxes, candidates, per_image, nms_threshold, score_threshold)
     kept_scores = GatherND (by_class, kept)
-    survivors = ScatterND (zeros, kept, kept_scores)
-    flat = Flatten (survivors)
-    scores, places = TopK (flat, per_image)
-    labels = Div (places, box_count)
-    box_indices = Mod (places, box_count)
-    indices = Unsqueeze (box_indices, two)
+    padded_kept = Pad (kept, at_end, , zero)
+    padded_scores = Pad (kept_scores, at_end)
+    owners = Gather <axis = 1> (padded_kept, index_0)
+    batch_shape = Shape <end = 1> (images)
+    batch = Squeeze (batch_shape)
+    numbers = Range (index_0, batch, index_1)
+    column = Unsqueeze (numbers, one)
+    is_own = Equal (column, owners)
+    own_scores = Where (is_own, padded_scores, nothing)
+    scores, places = TopK (own_scores, per_image)
+    chosen = Gather (padded_kept, places)
+    labels = Gather <axis = 2> (chosen, index_1)
+    indices = Gather <axis = 2> (chosen, two)
     best_boxes = GatherND <batch_dims = 1> (all_boxes, indices)
     real = Greater (scores, nothing)
     real_count = Cast <to = 7> (real)
@@ -172,11 +184,13 @@ def _frame(model: Detector, settings: Postprocessing, box_count: int, nms: bool)
     most = min(settings.max_per_image, box_count * classes)
     if nms:
         outputs = f"float[B, {most}, 4] boxes, float[B, {most}] scores, int64[B, {most}] labels, int64[B] counts"
-        ending = _NMS + _TO_PIXELS.format(boxes="best_boxes")
+        limit = _LIMIT_PER_CLASS if settings.max_per_class else "candidates = Identity (by_class)"
+        ending = _NMS.format(limit=limit) + _TO_PIXELS.format(boxes="best_boxes")
     else:
         outputs = f"float[B, {box_count}, 4] boxes, float[B, {box_count}, {classes}] scores"
         ending = "scores = Identity (all_scores)" + _TO_PIXELS.format(boxes="all_boxes")
     integers = {
+        "zero": [0],
         "one": [1],
         "two": [2],
         "sides": [height, width],
@@ -187,7 +201,7 @@ def _frame(model: Detector, settings: Postprocessing, box_count: int, nms: bool)
         "xyxy_order": [1, 0, 1, 0, 3, 2, 3, 2, 5, 4, 5, 4],
         "per_class": [min(settings.max_per_class or box_count, box_count)],
         "per_image": [most],
-        "box_count": [box_count],
+        "at_end": [0, most],
     }
     floats = {"nothing": 0, "whole": 1, "half": 0.5, "grey": LETTERBOX_GREY}
     floats |= {"nms_threshold": settings.nms_threshold, "score_threshold": settings.score_threshold}

@@ -19,7 +19,7 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 
 
 class CfgNet(DarknetBackbone):
-    """layers: convolutional, maxpool, reorg and route, as `convert` reads them. A route counts layers from the first."""
+    """layers: convolutional, maxpool, reorg and route, as `convert` reads them. A route counts from the first."""
 
     def __init__(self, layers: list[Layer], strides: Sequence[int]) -> None:
         super().__init__()

@@ -73,6 +73,7 @@ class SSDHead(PriorHead):
             channels.append(wide)
 
         priors.check_levels(len(channels))
+        self.trained_grids = self._grids(feature_shapes)
         self.predictors = nn.ModuleList(
             nn.Conv2d(width, len(priors.shapes(level)) * self.outputs_per_prior, 3, padding=1)
             for level, width in enumerate(channels)
@@ -93,7 +94,9 @@ class SSDHead(PriorHead):
         grids = self._grids(feature_shapes)
         if min(grids[-1]) < 1:
             raise DetectorError("This model.size is too small for the extra layers that the model was trained with.")
-        centres, sizes = self.prior_box.generate(grids).split(2, dim=1)
+        # The later maps' outer cells lie far from the edges, and by as many pixels on an input of any size.
+        margins = [(0.5 / columns / growth[0], 0.5 / rows / growth[1]) for rows, columns in self.trained_grids]
+        centres, sizes = self.prior_box.generate(grids, margins).split(2, dim=1)
         # The sizes are stated for a square, and keep their shape in a rectangle of the same area.
         elongation = math.sqrt(self.trained_grid[1] / self.trained_grid[0])
         return torch.cat([centres, sizes / torch.tensor([growth[0] * elongation, growth[1] / elongation])], dim=1)

@@ -5,7 +5,6 @@ See section 2.2, equations 1 to 3, of Liu et al., "SSD: Single Shot MultiBox Det
 Shapes: B images, P priors. A prior is positive if it is matched to a true box, and negative otherwise.
 """
 
-import os
 from typing import Annotated
 
 import torch
@@ -13,14 +12,16 @@ from annotated_types import Le
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from detector.models.geometry import cxcywh_to_xyxy
+from detector.boxes import iou
+from detector.models.geometry import cxcywh_to_xyxy, generalized_iou
 from detector.models.ssd.matching import UNMATCHED, match_priors
 from detector.models.ssd.output import SSDOutput
-from detector.models.ssd.priors import encode
+from detector.models.ssd.priors import decode, encode
 from detector.ranges import NonNegative, Positive, PositiveInt
 from detector.structures import Loss, Targets
 
 BACKGROUND = 0  # The first logit. Label n has logit n + 1.
+L1_SHARE, GIOU_WEIGHT = 0.25, 2.0  # With `iou_aware`.
 
 
 class MultiBoxLoss(nn.Module):
@@ -30,6 +31,8 @@ class MultiBoxLoss(nn.Module):
     negatives_per_positive: how many hard negatives an image contributes for each of its positives.
     priors_per_box: if given, a box lowers its own threshold until it has this many priors. It is not in the paper.
     localization_weight: the paper's alpha.
+    iou_aware: adds a GIoU term, and makes a score predict its box's IoU, so that NMS keeps the tightest box. It is not
+        in the paper: see Li et al., "Generalized Focal Loss", arXiv:2006.04388.
     """
 
     def __init__(
@@ -38,12 +41,14 @@ class MultiBoxLoss(nn.Module):
         negatives_per_positive: Positive = 3.0,
         priors_per_box: PositiveInt | None = None,
         localization_weight: NonNegative = 1.0,
+        iou_aware: bool | None = None,
     ) -> None:
         super().__init__()
         self.iou_threshold = iou_threshold
         self.negatives_per_positive = negatives_per_positive
         self.priors_per_box = priors_per_box
         self.localization_weight = localization_weight
+        self.iou_aware = iou_aware
 
     def forward(self, output: SSDOutput, targets: Targets) -> Loss:
         offsets, logits, priors_cxcywh = output.offsets.float(), output.logits.float(), output.priors_cxcywh
@@ -55,31 +60,19 @@ class MultiBoxLoss(nn.Module):
         true_boxes = targets.boxes.gather(1, box_indices[..., None].expand(-1, -1, 4))  # (B, P, 4)
         true_classes = torch.where(positive, targets.labels.gather(1, box_indices) + 1, BACKGROUND)  # (B, P)
 
-        # 2. Localization (equation 2): smooth L1 on the offsets of the positives.
+        # 2. Localization (equation 2) is smooth L1 on the offsets, and confidence (equation 3) is cross-entropy.
         true_offsets = encode(true_boxes, priors_cxcywh, output.variances)
         box_errors = F.smooth_l1_loss(offsets, true_offsets, reduction="none").sum(dim=-1)  # (B, P)
+        log_probabilities = logits.transpose(1, 2).log_softmax(dim=1)  # (B, 1 + C, P)
+        class_errors = F.nll_loss(log_probabilities, true_classes, reduction="none")  # (B, P)
+        if self.iou_aware:
+            boxes = decode(offsets, priors_cxcywh, output.variances)
+            box_errors = L1_SHARE * box_errors + GIOU_WEIGHT * (1 - generalized_iou(boxes, true_boxes))
+            # A positive learns its class only as far as its box is right, and the background for the rest.
+            class_errors = torch.lerp(-log_probabilities[:, BACKGROUND], class_errors, iou(boxes.detach(), true_boxes))
+
+        # 3. Boxes count for the positives, and classes for the positives and the hardest negatives.
         localization = self.localization_weight * (box_errors * positive).sum()
-
-        from detector.boxes import iou
-        from detector.models.ssd.priors import decode
-
-        if os.environ.get("QUALITY"):
-            from torchvision.ops import generalized_box_iou_loss
-
-            boxes = decode(offsets[positive], priors_cxcywh.expand_as(offsets)[positive], output.variances)
-            overlap = iou(boxes, true_boxes[positive])
-            localization = float(os.environ.get("L1", 0.25)) * localization + 2 * generalized_box_iou_loss(
-                boxes, true_boxes[positive], reduction="sum"
-            )
-            logp = logits.transpose(1, 2).log_softmax(1)
-            q = torch.zeros_like(offsets[..., 0])
-            q[positive] = overlap.detach() ** float(os.environ["QUALITY"])
-            class_errors = -(q * logp.gather(1, true_classes[:, None])[:, 0] + (1 - q) * logp[:, 0])
-            hard_negative = self.hard_negatives(class_errors.detach(), positive)
-            confidence = float(os.environ.get("CW", 1)) * (class_errors * (positive | hard_negative)).sum()
-            return Loss({"localization": localization, "confidence": confidence}, normalizer=positive.sum())
-        # 3. Confidence (equation 3): cross-entropy on the classes of the positives and of the hardest negatives.
-        class_errors = F.cross_entropy(logits.transpose(1, 2), true_classes, reduction="none")  # (B, P)
         hard_negative = self.hard_negatives(class_errors.detach(), positive)
         confidence = (class_errors * (positive | hard_negative)).sum()
 

@@ -71,21 +71,32 @@ class PriorBox:
                 f"The network gives {count} feature maps, but the priors are stated for {len(self.feature_maps)}."
             )
 
-    def generate(self, feature_maps: Sequence[int | tuple[int, int]] | None = None) -> Tensor:
+    def generate(
+        self,
+        feature_maps: Sequence[int | tuple[int, int]] | None = None,
+        margins: Sequence[tuple[float, float]] | None = None,
+    ) -> Tensor:
         """Returns all P priors as (P, 4) cxcywh, in fractions of the input, ordered by map, row, column and shape.
 
         Pass `feature_maps`, each a side or a height and a width, if a network's maps differ from the stated ones.
-        Their cells are then spread evenly over the image, because `steps` holds only for the stated maps.
+        Their cells are then spread evenly, because `steps` holds only for the stated maps: over the whole image, or
+        between `margins`, which are the x and y of each map's first centre.
         """
         grids = [(cells, cells) if isinstance(cells, int) else cells for cells in feature_maps or self.feature_maps]
         self.check_levels(len(grids))
         as_stated = grids == [(cells, cells) for cells in self.feature_maps]
         priors = []
         for level, (rows, columns) in enumerate(grids):
-            step_x, step_y = [self.steps[level] / self.image_size] * 2 if as_stated else (1 / columns, 1 / rows)
-            for row, column, (width, height) in product(range(rows), range(columns), self.shapes(level)):
-                priors.append(((column + 0.5) * step_x, (row + 0.5) * step_y, width, height))
+            if as_stated:
+                xs = ys = [(cell + 0.5) * self.steps[level] / self.image_size for cell in range(columns)]
+            else:
+                xs, ys = map(_spread, (columns, rows), margins[level] if margins else (0.5 / columns, 0.5 / rows))
+            priors += [(x, y, width, height) for y, x, (width, height) in product(ys, xs, self.shapes(level))]
         return torch.tensor(priors).clamp(0, 1) if self.clip else torch.tensor(priors)
+
+
+def _spread(cells: int, margin: float) -> list[float]:
+    return [margin + (1 - 2 * margin) * cell / (cells - 1) for cell in range(cells)] if cells > 1 else [0.5]
 
 
 def encode(boxes: Tensor, priors_cxcywh: Tensor, variances: tuple[float, float] = VARIANCES) -> Tensor:

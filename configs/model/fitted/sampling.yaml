@@ -1,6 +1,0 @@
-# How `fit` samples the images. Windows bring their own changes of place and scale.
-augment:
-  window: null
-loader:
-  mosaic: 0.5
-  balance: 0.5

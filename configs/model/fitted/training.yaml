@@ -1,0 +1,8 @@
+# How `fit` trains any model. Windows bring their own changes of place and scale.
+augment:
+  window: null
+loader:
+  mosaic: 0.5
+  balance: 0.5
+recipe:
+  usual_weight_rms: 0.025
