@@ -41,7 +41,7 @@ recipe:
   epochs: null
   optimizer: sgd # or adamw, or muon
   momentum: 0.9
-  usual_weight_rms: null # Muon steps a layer in proportion to its weights, and by lr where their RMS is this.
+  usual_weight_rms: null # Muon steps the backbone in proportion to its weights, and by lr where their RMS is this.
   weight_decay: 5.0e-4
   decay_everything: false # Else only convolution weights decay.
   warmup_steps: 0 # Never more than a tenth of the run.

@@ -81,7 +81,7 @@ def write_evaluation(
         write_devkit(folder / "results", index, detections)
         if settings.coco:
             write_coco_results(folder / "results.json", index, detections)
-        save_image(prediction_sheet(index, detections), folder / "predictions.jpg")
+        save_image(prediction_sheet(index, detections, analysis.best.threshold), folder / "predictions.jpg")
     if settings.report:
         write_report(folder / REPORT_FILE, analysis, suspects, metrics, curves or {}, subject)
 

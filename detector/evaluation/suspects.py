@@ -10,6 +10,7 @@ from detector.evaluation.report.errors import ErrorAnalysis
 from detector.evaluation.voc import IOU_THRESHOLD, first_claims
 
 MIN_SUSPICION, MAX_SUSPECTS = 0.1, 10_000
+WEAK_EVIDENCE = 0.5  # Two scores that add up to less than this say little, whichever leads.
 LOOSE_IOUS = 0.2, 0.7  # Below these a detection is of another object, and above them it agrees with the label.
 Kind = Literal["missing", "wrong class", "loose box"]
 
@@ -42,9 +43,11 @@ def find_suspects(analysis: ErrorAnalysis) -> list[Suspect]:
     loose = is_its_best & (verdicts.overlap < LOOSE_IOUS[1]) & ~on_other_class
     missing = analysis.wrong & (overlap < IOU_THRESHOLD) & ~loose
 
+    # A label vouches that an object is there, so what counts is the class's lead, and not the size of its score.
+    lead = (found.scores - support[nearest]) / np.maximum(found.scores + support[nearest], WEAK_EVIDENCE)
     kinds: list[tuple[Kind, np.ndarray, np.ndarray, np.ndarray]] = [
         ("missing", missing, found.scores, np.full(len(missing), -1)),
-        ("wrong class", wrong_class, found.scores - support[nearest], nearest),
+        ("wrong class", wrong_class, lead, nearest),
         ("loose box", loose, found.scores * (1 - verdicts.overlap), verdicts.box),
     ]
     suspects = [

@@ -29,8 +29,9 @@ class Muon(torch.optim.AdamW):
 
     grad_scale: Tensor
     found_inf: Tensor
-    # If set, a layer's step is in proportion to its weights' RMS, and is the usual step at this one. BatchNorm hides a
-    # layer's scale, and some published weights are ten times as large as others: the usual step would hardly turn them.
+    # The step of each `relative` weight is in proportion to its RMS, and is the usual step at `usual_rms`. BatchNorm
+    # hides a layer's scale, and some backbones' weights are ten times as large as others': a step hardly turns those.
+    relative: frozenset[Tensor] = frozenset()
     usual_rms: float | None = None
     precision = torch.float32  # That of the network. A CPU that runs it in bf16 orthogonalizes in bf16 too.
 
@@ -60,11 +61,11 @@ class Muon(torch.optim.AdamW):
         # 2. Give every direction the same length. An orthogonal matrix has an RMS of 1 / sqrt(its long side).
         orthogonalize_(updates, for_gpu=lr.device.type != "cpu", in_bf16=self.precision == torch.bfloat16)
         torch._foreach_mul_(updates, [ADAMW_RMS * math.sqrt(max(_matrix_shape(update))) for update in updates])
-        if self.usual_rms:
-            sizes = torch._foreach_norm(weights)
-            torch._foreach_div_(sizes, [self.usual_rms * math.sqrt(weight.numel()) for weight in weights])
+        if self.usual_rms and (rows := [n for n, weight in enumerate(weights) if weight in self.relative]):
+            sizes = torch._foreach_norm([weights[n] for n in rows])
+            torch._foreach_div_(sizes, [self.usual_rms * math.sqrt(weights[n].numel()) for n in rows])
             torch._foreach_clamp_min_(sizes, MIN_RELATIVE_STEP)
-            torch._foreach_mul_(updates, sizes)
+            torch._foreach_mul_([updates[n] for n in rows], sizes)
 
         # 3. Decay the weights and take the step.
         fused_sgd(weights, updates, [None] * len(weights), lr=lr, momentum=0, nesterov=False, weight_decay=weight_decay)

@@ -88,7 +88,7 @@ class Recipe:
             return torch.optim.AdamW(groups, lr, (self.momentum, 0.999), fused=True)
         if self.optimizer == "muon":
             muon = Muon(groups, lr, (self.momentum, 0.999), fused=True)
-            muon.usual_rms = self.usual_weight_rms
+            muon.relative, muon.usual_rms = frozenset(model.backbone.parameters()), self.usual_weight_rms
             return muon
         optimizer = torch.optim.SGD(groups, lr, self.momentum, fused=True)
         # torch would leave these uninitialised if the first step were skipped.

@@ -181,7 +181,9 @@ def test_steps_can_follow_the_size_of_the_weights():
         optimizer = muon.Muon(
             [{"params": [weight], "orthogonal": True, "weight_decay": 0}], torch.tensor(0.01), fused=True
         )
-        vars(optimizer).update(usual_rms=usual, grad_scale=torch.tensor(1.0), found_inf=torch.tensor(0.0))
+        vars(optimizer).update(
+            relative={weight}, usual_rms=usual, grad_scale=torch.tensor(1.0), found_inf=torch.tensor(0.0)
+        )
         before, weight.grad = weight.detach().clone(), gradient.clone()
         optimizer.step()
         steps[rms, usual] = (weight - before).norm().item()

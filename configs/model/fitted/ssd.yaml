@@ -7,5 +7,5 @@ model:
     shapes: [[4, 4], [5.66, 2.83], [2.83, 5.66]] # Width and height, in cells.
   loss: {iou_aware: true}
 
-# Muon's steps are as long as in training.yaml, and those of the predictor and the BatchNorms four times as long.
+# The new layers all have BatchNorm, and can learn fast. The backbone's rate is set by the size of its weights.
 recipe: {lr: 4.0e-3, usual_weight_rms: 0.1}

@@ -4,5 +4,3 @@ augment:
 loader:
   mosaic: 0.5
   balance: 0.5
-recipe:
-  usual_weight_rms: 0.025

@@ -4,5 +4,5 @@ model:
   neck: {channels: 192, strides: [16]}
   head: {channels: 192, passthrough_channels: null}
 
-# Muon's steps are as long as in training.yaml, and those of the predictor and the BatchNorms four times as long.
+# The new layers all have BatchNorm, and can learn fast. The backbone's rate is set by the size of its weights.
 recipe: {lr: 4.0e-3, usual_weight_rms: 0.1}

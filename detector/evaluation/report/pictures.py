@@ -46,15 +46,15 @@ def draw_close_up(index: DatasetIndex, found: Detections) -> list[np.ndarray]:
     ]
 
 
-def prediction_sheet(index: DatasetIndex, found: Detections) -> np.ndarray:
+def prediction_sheet(index: DatasetIndex, found: Detections, threshold: float = SHOWN_SCORE) -> np.ndarray:
     """A few images, each with its true boxes beside its detections."""
     drawings: list[np.ndarray] = []
     for image in spread(len(index), 8):
         try:
-            pair = [draw_truth(index, image), draw_detections(index, image, found, SHOWN_SCORE)]
+            pair = [draw_truth(index, image), draw_detections(index, image, found, threshold)]
         except ImageError:  # The file has gone bad since the run began.
             pair = [np.full((MIN_SIDE, MIN_SIDE, 3), 128, np.uint8)] * 2
-        drawings += map(titled, pair, [f"Truth: {Path(index.paths[image]).name}", f"Detections over {SHOWN_SCORE}"])
+        drawings += map(titled, pair, [f"Truth: {Path(index.paths[image]).name}", f"Detections over {threshold:.2f}"])
     return tile(drawings, columns=4 if _side(index) < 600 else 2)
 
 
@@ -68,7 +68,9 @@ def _side(index: DatasetIndex) -> int:
     rows = slice(None, None, len(index.boxes) // 1000 + 1)
     fractions = np.sqrt(area(index.boxes[rows])) / index.image_sizes[index.box_images[rows]].max(axis=1).clip(min=1)
     typical = float(np.median(fractions)) if len(fractions) else 1
-    return int(np.clip(LEGIBLE_OBJECT / max(typical, 1e-6), MIN_SIDE, MAX_SIDE))
+    sides = np.sort(index.image_sizes[:1000].clip(min=1))
+    least = MIN_SIDE * np.sqrt(np.median(sides[:, 1] / sides[:, 0]))  # A wide frame gets as many pixels as a square.
+    return int(min(max(LEGIBLE_OBJECT / max(typical, 1e-6), least), MAX_SIDE))
 
 
 def _read(index: DatasetIndex, image: int) -> np.ndarray:
