@@ -41,6 +41,7 @@ from detector.runtime.devices import autocast, choose_precision
 from detector.structures import Detections
 
 CPU_IMAGES = 32  # For the stages that run the network.
+PEER_CPU_BATCH = 4  # Its fastest, of 1, 4 and 16.
 REPORT_BUDGET_SECONDS = 5
 # What a torchvision user would write in place of `detector predict`.
 PEER_PREDICT = """
@@ -107,6 +108,7 @@ def evaluate(bench: Bench) -> Result:
     model = _sparse_model(bench).eval()
     twin, workers = peers.torchvision_twin(model), default_workers(bench.place)
     batch_size, found = bench.batch_size or default_batch_size(model), {}
+    peer_batch = bench.batch_size or max(batch_size, PEER_CPU_BATCH)
 
     def ours() -> None:
         found["ours"] = detect_split(model, index, batch_size)
@@ -116,7 +118,7 @@ def evaluate(bench: Bench) -> Result:
     def peer() -> None:
         samples = peers.TorchvisionSamples(index, on_tensors=True, augment=False)
         parts: list[Detections] = []
-        for images, _ in peers.torchvision_loader(samples, batch_size, workers, bench.on_gpu, shuffle=False):
+        for images, _ in peers.torchvision_loader(samples, peer_batch, workers, bench.on_gpu, shuffle=False):
             with autocast(bench.place, choose_precision(bench.place)):
                 results = twin(list(images.to(bench.place, non_blocking=True) / 255))
             for result in results:
@@ -147,7 +149,12 @@ def predict(bench: Bench) -> Result:
         torch.save(twin, folder / "peer.pt")
         predictor = detector.load(folder / "ours.pt", device=str(bench.place))
         best = max(found.scores.max(initial=0) for found in predictor(paths[:2]))
-        require_same("the best score", best, torch.cat([own["scores"] for own in peer(paths[:2])]).max().item(), 0.05)
+        require_same(
+            "the best score",
+            best,
+            max(own["scores"].float().cpu().numpy().max(initial=0) for own in peer(paths[:2])),
+            0.05,
+        )
         for kind, own in {"image": paths[:1], "folder": paths}.items():
             (folder / kind).mkdir()
             for path in own:
@@ -219,5 +226,8 @@ def _sparse_model(bench: Bench) -> Detector:
     """Random weights, scaled so that, as with a trained model, few priors pass the threshold."""
     model = bench.model("model.head.output_std=0.02", "model.head.object_prior=0.002")
     images = [model.preprocessing.fit(read_image(path)) for path in bench.test_split.paths[:2]]
-    rescale_activations(model, torch.from_numpy(np.stack(images)).to(bench.place))
+    rescale_activations(model, pixels := torch.from_numpy(np.stack(images)).to(bench.place))
+    with torch.no_grad():
+        for _ in range(30 * any(isinstance(layer, torch.nn.BatchNorm2d) for layer in model.modules())):
+            model(pixels)  # Gives BatchNorm the statistics of real images.
     return model
