@@ -1,6 +1,6 @@
 # @package _global_
 evaluation:
-  _target_: detector.evaluation.outputs.EvaluationSettings
+  _target_: detector.reports.outputs.EvaluationSettings
   batch_size: null # null: one that suits the device.
   coco: true # Also give COCO's twelve figures, and results.json.
   coco_backend: auto # hotcoco if it is installed, else pycocotools.

@@ -66,7 +66,7 @@ backbone:
   frozen_norms: false # No BatchNorm of the backbone learns.
 
 loader:
-  _target_: detector.data.batches.TrainingBatches
+  _target_: detector.loading.batches.TrainingBatches
   use_difficult: false
   multi_scale: null
   balance: null # Show rare classes more often, by their rarity to this power.

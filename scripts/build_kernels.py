@@ -21,9 +21,9 @@ from offline_gpu.cards import CARDS, Card
 from offline_gpu.commands import build_command
 from offline_gpu.losses import build_loss, interpret_loss
 
-from detector.cli.settings.resolving import training_settings
 from detector.runtime.parallel import end_with_parent
-from detector.runtime.parts import build
+from detector.settings.parts import build
+from detector.settings.resolving import training_settings
 
 DEFAULT_RUNS = [["model=yolov2"], ["model=ssd300"]]
 FITTED_RUNS = [

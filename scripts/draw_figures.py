@@ -10,7 +10,7 @@ from matplotlib.patches import Rectangle
 from omegaconf import OmegaConf
 from torch.nn import functional as F
 
-from detector.data.shapes import draw_scene
+from detector.datasets.shapes import draw_scene
 from detector.models.geometry import cxcywh_to_xyxy
 from detector.models.ssd.loss import MultiBoxLoss
 from detector.models.ssd.matching import UNMATCHED, match_priors

@@ -15,7 +15,7 @@ from lxml import etree
 import detector
 from detector.boxes import iou
 from detector.cli.failures import explained
-from detector.evaluation.outputs import SUSPECTS_FILE
+from detector.reports.outputs import SUSPECTS_FILE
 
 SHARE = 0.05
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from filelock import FileLock
 
-from detector.data.shapes import Shapes
+from detector.datasets.shapes import Shapes
 from tests.helpers import cli, golden
 
 

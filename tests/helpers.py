@@ -15,10 +15,10 @@ import torch
 from PIL import Image
 
 from detector.cli import run
-from detector.cli.settings.resolving import training_settings as settings_of
-from detector.data.indexing import build_index
-from detector.data.labels import LabelledImage, Split
+from detector.datasets.indexing import build_index
+from detector.datasets.labels import LabelledImage, Split
 from detector.models.building import build_model
+from detector.settings.resolving import training_settings as settings_of
 from detector.structures import Detections, Targets
 
 REPOSITORY = Path(__file__).parents[1]

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from detector import jpeg
 from detector.images import (
     IMAGE_SUFFIXES,
     UNREADABLE_SUFFIXES,
     ImageError,
     as_image,
+    jpeg,
     read_header,
     read_image,
     read_reduced,

@@ -16,7 +16,7 @@ OFFLINE = ["--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
 # One process for all the verbs, since each would take seconds to import torch.
 VERBS = """
 import json, sys, detector.cli
-assert detector.runtime.parts.CONFIG_FOLDER.is_relative_to(sys.argv[1])
+assert detector.settings.parts.CONFIG_FOLDER.is_relative_to(sys.argv[1])
 for sys.argv[1:] in json.loads(sys.argv[2]):
     detector.cli.main()
 """

@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pytest
 
-from detector.data.published import COCO_CLASSES
+from detector.datasets.published import COCO_CLASSES
 from detector.evaluation.metrics import score
 from detector.structures import Detections
-from tests.data import exports
-from tests.data.exports import custom
+from tests.datasets import exports
+from tests.datasets.exports import custom
 from tests.helpers import cli, golden
 
 

@@ -5,8 +5,8 @@ import sys
 import pytest
 import yaml
 
-from detector.runtime.parts import build
-from tests.data import exports
+from detector.settings.parts import build
+from tests.datasets import exports
 from tests.helpers import REPOSITORY, settings_of, write
 
 

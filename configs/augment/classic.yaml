@@ -1,12 +1,12 @@
-_target_: detector.data.augment.augmentation.Augmentation
+_target_: detector.loading.augment.augmentation.Augmentation
 resize: stretch # How test images are fitted to the input, to match training.
 window:
-  _target_: detector.data.augment.windows.EdgeJitterWindow
+  _target_: detector.loading.augment.windows.EdgeJitterWindow
   jitter: 0.3
 fill: [0, 0, 0]
 flip_probability: 0.5
 colors:
-  - _target_: detector.data.augment.colors.DarknetColor
+  - _target_: detector.loading.augment.colors.DarknetColor
     hue: 0.1
     saturation: 1.5
     exposure: 1.5

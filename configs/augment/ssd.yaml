@@ -1,7 +1,7 @@
-_target_: detector.data.augment.augmentation.Augmentation
+_target_: detector.loading.augment.augmentation.Augmentation
 resize: stretch # How test images are fitted to the input, to match training.
 window:
-  _target_: detector.data.augment.windows.SSDWindow
+  _target_: detector.loading.augment.windows.SSDWindow
   zoom_out_probability: 0.5
   max_zoom_out: 4.0
   min_ious: [null, 0.0, 0.1, 0.3, 0.5, 0.7, 0.9] # null keeps the whole image.
@@ -11,7 +11,7 @@ window:
 fill: [123, 117, 104]
 flip_probability: 0.5
 colors:
-  - _target_: detector.data.augment.colors.SSDColor
+  - _target_: detector.loading.augment.colors.SSDColor
     brightness: 32
     contrast: 0.5
     saturation: 0.5

@@ -3,7 +3,7 @@ defaults:
   - override /recipe: paper
 
 data:
-  _target_: detector.data.published.COCO
+  _target_: detector.datasets.published.COCO
   root: data/coco # It holds annotations/, train2017/ and val2017/.
   train: [train2017]
   eval: [val2017]

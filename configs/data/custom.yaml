@@ -3,7 +3,7 @@ defaults:
   - override /recipe: finetune
 
 data:
-  _target_: detector.data.discovery.custom.Custom
+  _target_: detector.datasets.discovery.custom.Custom
   root: null # Your folder, or its data.yaml.
   format: auto # voc, coco, yolo, labelme or cvat
   train: null # The splits to train on, such as [train,val]. null: found in the data.

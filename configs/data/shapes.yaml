@@ -1,4 +1,4 @@
-_target_: detector.data.shapes.Shapes
+_target_: detector.datasets.shapes.Shapes
 root: data # The set is generated into a folder here.
 train_images: 1000
 test_images: 200

@@ -1,6 +1,6 @@
 # @package _global_
 data:
-  _target_: detector.data.published.VOC
+  _target_: detector.datasets.published.VOC
   root: data # It holds VOCdevkit/.
   train: [2007/trainval, 2012/trainval]
   eval: [2007/test]

@@ -16,7 +16,7 @@ recipe:
 
 loader:
   multi_scale:
-    _target_: detector.data.sampler.MultiScale
+    _target_: detector.loading.sampler.MultiScale
     every: 40 # steps
     # From this fraction of the run on (epochs 0, 15, 30, 60 and 75): the smallest and the largest size.
     ranges: [[0, 416, 416], [0.09375, 384, 448], [0.1875, 352, 480], [0.375, 320, 512], [0.46875, 320, 576]]

@@ -13,6 +13,6 @@ recipe:
 
 loader:
   multi_scale:
-    _target_: detector.data.sampler.MultiScale
+    _target_: detector.loading.sampler.MultiScale
     every: 10 # steps
     ranges: [[0, 320, 608]] # From this fraction of the run on: the smallest and the largest size.

@@ -16,12 +16,12 @@ from types import ModuleType
 
 from detector.cli.failures import explain, explained
 from detector.cli.results import Result, comparison
-from detector.cli.settings.command import Command
-from detector.cli.settings.hints import as_yaml, help_text
-from detector.cli.settings.resolving import preview, resolve
 from detector.errors import DetectorError, suggest
 from detector.runtime.memory import never_collected
 from detector.runtime.ranks import current_process
+from detector.settings.command import Command
+from detector.settings.hints import as_yaml, help_text
+from detector.settings.resolving import preview, resolve
 
 STARTED = time.monotonic()
 VERBS = {
@@ -57,7 +57,7 @@ def run(verb: str) -> None:
             settings = resolve(command)
             print(help_text(command, settings) if command.show == "help" else as_yaml(settings))
         elif command.is_sweep:
-            from detector.cli.settings.sweeps import sweep
+            from detector.settings.sweeps import sweep
 
             _compare(sweep(command, _job_among_others, folder))
         elif verb == "eval" and len(paths := _checkpoints(command)) > 1:

@@ -7,12 +7,12 @@ from dataclasses import replace
 from detector.cli import train
 from detector.cli.fit import fit_to_data
 from detector.cli.output import OutputFolder
-from detector.cli.settings.command import Command
-from detector.cli.settings.fitted import NECK_KEYS
 from detector.errors import DetectorError
 from detector.fitting.coverage import Coverage
 from detector.ranges import PositiveInt
-from detector.runtime.parts import build, unflatten
+from detector.settings.command import Command
+from detector.settings.fitted import NECK_KEYS
+from detector.settings.parts import build, unflatten
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from os import PathLike
 from detector.cli.failures import explain
 from detector.cli.output import log_to_console
 from detector.cli.results import Result
-from detector.cli.settings.command import Command
 from detector.errors import DetectorError
 from detector.runtime.parallel import end_if_trial_worker
+from detector.settings.command import Command
 
 _SECOND_SETTING = re.compile(r"\s(trainer|model|data|recipe|backbone|output_dir|checkpoint|seed)(\.[\w.]+)?=")
 

@@ -3,12 +3,12 @@
 from detector.cli import train
 from detector.cli.fit import fit_to_data
 from detector.cli.output import OutputFolder
-from detector.cli.settings.command import Command
-from detector.data.audit import Audit
-from detector.evaluation.report.data_summary import report_audit
+from detector.datasets.audit import Audit
 from detector.fitting.coverage import TOLERATED, Coverage
 from detector.fitting.plan import as_overrides
-from detector.runtime.parts import build
+from detector.reports.data_summary import report_audit
+from detector.settings.command import Command
+from detector.settings.parts import build
 
 
 def main(command: Command) -> None:

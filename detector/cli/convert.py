@@ -4,16 +4,16 @@ import logging
 from pathlib import Path
 
 from detector.cli.output import OutputFolder
-from detector.cli.settings.command import Command
-from detector.cli.settings.resolving import resolve
-from detector.conversion.cfg import read_cfg
-from detector.conversion.ssd import from_ssd_file
-from detector.conversion.yolov2 import from_darknet
-from detector.data.labels import LabelError, as_list
-from detector.data.readers.yolo_text import read_class_names
+from detector.datasets.formats.yolo_text import read_class_names
+from detector.datasets.labels import LabelError, as_list
 from detector.errors import DetectorError
+from detector.interop.cfg import read_cfg
+from detector.interop.from_darknet import from_darknet
+from detector.interop.from_ssd import from_ssd_file
 from detector.models.checkpoint import make_checkpoint, write_checkpoint
-from detector.runtime.parts import Settings
+from detector.settings.command import Command
+from detector.settings.parts import Settings
+from detector.settings.resolving import resolve
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,11 @@ from typing import Any
 
 from detector.cli.output import OutputFolder
 from detector.cli.results import Result
-from detector.cli.settings.command import Command
-from detector.cli.settings.resolving import preview, resolve
-from detector.data.index import DatasetIndex
+from detector.datasets.index import DatasetIndex
 from detector.errors import DetectorError
 from detector.evaluation.metrics import Metrics
-from detector.evaluation.outputs import (
+from detector.evaluation.result_files import read_detections
+from detector.reports.outputs import (
     EVALUATION_FILES,
     METRICS_FILE,
     REPORT_FILE,
@@ -21,10 +20,11 @@ from detector.evaluation.outputs import (
     write_evaluation,
     write_metrics,
 )
-from detector.evaluation.result_files import read_detections
-from detector.runtime.checking import check
-from detector.runtime.parts import Settings, build
 from detector.runtime.ranks import current_process, gather, process_group
+from detector.settings.checking import check
+from detector.settings.command import Command
+from detector.settings.parts import Settings, build
+from detector.settings.resolving import preview, resolve
 from detector.structures import Detections
 
 log = logging.getLogger(__name__)

@@ -9,17 +9,17 @@ from typing import Any, Literal
 
 from detector.cli import stored
 from detector.cli.output import OutputFolder
-from detector.cli.settings.command import Command
-from detector.cli.settings.resolving import preview
 from detector.errors import DetectorError
 from detector.evaluation.metrics import score
-from detector.inference.export import int8, onnx
-from detector.inference.export.darknet import export_darknet
+from detector.interop import int8, onnx
+from detector.interop.to_darknet import export_darknet
 from detector.models.building import Architecture
 from detector.models.checkpoint import Checkpoint, restore_model
 from detector.models.detector import Detector
-from detector.runtime.checking import check
-from detector.runtime.parts import Settings, build
+from detector.settings.checking import check
+from detector.settings.command import Command
+from detector.settings.parts import Settings, build
+from detector.settings.resolving import preview
 
 log = logging.getLogger(__name__)
 

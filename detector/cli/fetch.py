@@ -2,10 +2,10 @@
 
 import logging
 
-from detector.cli.settings.command import Command
 from detector.cli.train import new_run_settings
 from detector.models.building import build_model
-from detector.runtime.parts import build
+from detector.settings.command import Command
+from detector.settings.parts import build
 
 log = logging.getLogger(__name__)
 

@@ -2,12 +2,12 @@
 
 import logging
 
-from detector.cli.settings.command import Command
-from detector.cli.settings.resolving import open_keys
-from detector.data.index import DatasetIndex
+from detector.datasets.index import DatasetIndex
 from detector.fitting.plan import Fit, as_overrides
 from detector.models.checkpoint import Checkpoint
-from detector.runtime.parts import Settings
+from detector.settings.command import Command
+from detector.settings.parts import Settings
+from detector.settings.resolving import open_keys
 
 log = logging.getLogger(__name__)
 

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from detector.cli.settings.command import Command
-from detector.data.discovery.folder import OUTPUT_MARKER
+from detector.datasets.discovery.folder import OUTPUT_MARKER
 from detector.errors import DetectorError
-from detector.evaluation.outputs import EVALUATION_FILES
+from detector.reports.outputs import EVALUATION_FILES
 from detector.runtime.console import console
 from detector.runtime.files import atomic_write
-from detector.runtime.parts import Settings
 from detector.runtime.ranks import current_process, gather
+from detector.settings.command import Command
+from detector.settings.parts import Settings
 
 log = logging.getLogger("detector")
 

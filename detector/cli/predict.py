@@ -5,8 +5,6 @@ from contextlib import nullcontext
 
 from detector.cli import stored
 from detector.cli.output import OutputFolder
-from detector.cli.settings.command import Command
-from detector.cli.settings.resolving import preview
 from detector.errors import DetectorError
 from detector.evaluation.runner import EvaluationKeys
 from detector.inference.labels import DATASET_FOLDER, LabelFormat, labelled_dataset
@@ -14,7 +12,9 @@ from detector.inference.media import MediaRun, find_sources
 from detector.inference.predictor import Predictor
 from detector.models.checkpoint import restore_model
 from detector.ranges import Fraction, PositiveInt
-from detector.runtime.checking import check
+from detector.settings.checking import check
+from detector.settings.command import Command
+from detector.settings.resolving import preview
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from detector.runtime.parts import Settings, flatten
+from detector.settings.parts import Settings, flatten
 
 SCORES = ("voc07_map", "voc_map", "coco_ap")
 

@@ -5,11 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from detector.cli.settings.command import Command
-from detector.cli.settings.resolving import preview, resolve, select
 from detector.errors import DetectorError
 from detector.models.checkpoint import Checkpoint, read_checkpoint
-from detector.runtime.parts import Settings, flatten, rename_parts, stored_name
+from detector.settings.command import Command
+from detector.settings.parts import Settings, flatten, rename_parts, stored_name
+from detector.settings.resolving import preview, resolve, select
 
 log = logging.getLogger(__name__)
 

@@ -15,22 +15,22 @@ from detector.cli import stored
 from detector.cli.fit import fit_to_data
 from detector.cli.output import RUN_FILES, OutputFolder, log_to_file, output_path
 from detector.cli.results import Result
-from detector.cli.settings.command import Command
-from detector.cli.settings.hints import as_yaml
-from detector.cli.settings.resolving import preview
-from detector.data.batches import TrainingBatches
-from detector.data.index import DatasetIndex
-from detector.evaluation.outputs import METRICS_FILE, REPORT_FILE
+from detector.datasets.index import DatasetIndex
+from detector.loading.batches import TrainingBatches
 from detector.models.building import Architecture, build_model
 from detector.models.checkpoint import Checkpoint, is_published_name, restore_model
 from detector.models.detector import Detector
 from detector.models.weights.transfer import transfer_weights
 from detector.preprocessing import Preprocessing, Resize
 from detector.ranges import NonNegativeInt
-from detector.runtime.checking import check
+from detector.reports.outputs import METRICS_FILE, REPORT_FILE
 from detector.runtime.devices import choose_device
-from detector.runtime.parts import Settings, build
 from detector.runtime.ranks import current_process, gather, process_group
+from detector.settings.checking import check
+from detector.settings.command import Command
+from detector.settings.hints import as_yaml
+from detector.settings.parts import Settings, build
+from detector.settings.resolving import preview
 from detector.training.run_folder import LAST, RunFolder, exclusive, is_finished, refuse_changes, resumable_run
 from detector.training.scoring import Scoring
 from detector.training.stopping import CTRL_C, HANG_UP, StopRequests, requeue

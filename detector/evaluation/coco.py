@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from detector.boxes import area, sizes
-from detector.data.index import DatasetIndex
-from detector.data.labels import LabelError
+from detector.datasets.index import DatasetIndex
+from detector.datasets.labels import LabelError
 from detector.errors import DetectorError
 from detector.evaluation.coco_ids import match_categories, match_images, written_image_ids
 from detector.structures import Detections

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from detector.boxes import iou
-from detector.data.index import DatasetIndex
-from detector.data.labels import LabelError, clean_name
-from detector.data.readers.coco_json import id_text
+from detector.datasets.formats.coco_json import id_text
+from detector.datasets.index import DatasetIndex
+from detector.datasets.labels import LabelError, clean_name
 from detector.errors import suggest
 from detector.structures import Detections
 

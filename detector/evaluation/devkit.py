@@ -9,8 +9,8 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from detector.data.index import DatasetIndex
-from detector.data.labels import LabelError, read_text
+from detector.datasets.index import DatasetIndex
+from detector.datasets.labels import LabelError, read_text
 from detector.errors import DetectorError, suggest
 from detector.runtime.files import MAX_NAME_BYTES
 from detector.structures import Detections

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from detector.data.index import DatasetIndex
+from detector.datasets.index import DatasetIndex
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from detector.data.index import DatasetIndex
+from detector.datasets.index import DatasetIndex
 from detector.errors import DetectorError
 from detector.evaluation.coco import FIGURES, coco_scores
 from detector.evaluation.voc import class_curves, judge

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from detector.data.index import DatasetIndex
-from detector.data.labels import LabelError, clean_name, read_text
-from detector.data.readers.coco_json import read_json
+from detector.datasets.formats.coco_json import read_json
+from detector.datasets.index import DatasetIndex
+from detector.datasets.labels import LabelError, clean_name, read_text
 from detector.errors import DetectorError, suggest
 from detector.evaluation.coco import coco_results
 from detector.evaluation.devkit import read_devkit

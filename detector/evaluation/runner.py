@@ -4,10 +4,10 @@ from typing import TypedDict
 
 import numpy as np
 
-from detector.data.index import DatasetIndex
-from detector.data.loader import EvaluationBatches, Loader, default_workers
+from detector.datasets.index import DatasetIndex
 from detector.errors import DetectorError
 from detector.inference.detect import Detect, default_batch_size
+from detector.loading.loader import EvaluationBatches, Loader, default_workers
 from detector.models.building import Architecture
 from detector.models.detector import Detector
 from detector.ranges import NonNegativeInt

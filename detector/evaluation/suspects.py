@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from detector.data.index import DatasetIndex
-from detector.evaluation.report.errors import ErrorAnalysis
+from detector.datasets.index import DatasetIndex
+from detector.evaluation.errors import ErrorAnalysis
 from detector.evaluation.voc import IOU_THRESHOLD, first_claims
 
 MIN_SUSPICION, MAX_SUSPECTS = 0.1, 10_000

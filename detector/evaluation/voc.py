@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detector.boxes import iou
-from detector.data.index import DatasetIndex
+from detector.datasets.index import DatasetIndex
 from detector.structures import Detections
 
 IOU_THRESHOLD = 0.5

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from detector.boxes import shape_iou
-from detector.data.index import DatasetIndex
-from detector.data.labels import Problem
+from detector.datasets.index import DatasetIndex
+from detector.datasets.labels import Problem
 from detector.fitting.geometry import Objects
 from detector.fitting.priors import MIN_COVERAGE, fit_priors, uncovered
 from detector.models.building import build_model
-from detector.runtime.parts import Settings, flatten, unflatten
+from detector.settings.parts import Settings, flatten, unflatten
 
 TOLERATED = 0.05  # Any set has a few odd boxes, and each still gets the prior that is nearest to it.
 

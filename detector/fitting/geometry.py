@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from detector.boxes import sizes
-from detector.data.index import DatasetIndex
-from detector.data.sampler import SIZE_STEP, rarity
+from detector.datasets.index import DatasetIndex
+from detector.loading.sampler import SIZE_STEP, rarity
 from detector.preprocessing import Preprocessing
 
 SMALL, LARGE = 0.1, 0.9  # The quantiles that stand for the small objects and the large ones.

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from detector.boxes import sizes
-from detector.data.index import DatasetIndex
+from detector.datasets.index import DatasetIndex
 from detector.images import ImageError, read_reduced
 from detector.runtime.parallel import map_ahead
 

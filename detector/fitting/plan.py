@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from detector.data.index import DatasetIndex
+from detector.datasets.index import DatasetIndex
 from detector.fitting import geometry
 from detector.fitting.coverage import Coverage
 from detector.fitting.geometry import Objects
 from detector.fitting.mirrors import mirror_classes
 from detector.fitting.priors import MAX_SHAPES, MAX_UNCOVERED, fit_priors
 from detector.preprocessing import Preprocessing, Size, width_height
-from detector.runtime.parts import Settings, locate
+from detector.settings.parts import Settings, locate
 
 MAX_MOSAIC_PIXELS = 5_000_000  # Of an image. A mosaic decodes four for one sample.
 LIMIT_MARGIN = 3  # Detections that are allowed for each object of the most crowded training image.

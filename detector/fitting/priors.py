@@ -8,7 +8,7 @@ from detector.boxes import shape_iou
 from detector.fitting.geometry import Objects, stride_for
 from detector.models.yolov2.anchors import fit_anchors
 from detector.preprocessing import width_height
-from detector.runtime.parts import Settings
+from detector.settings.parts import Settings
 
 MIN_COVERAGE = 0.3  # The IoU of shapes below which no prior or anchor counts as fitting an object.
 MAX_UNCOVERED = 0.02  # Of the objects.

@@ -18,8 +18,8 @@ from PIL import Image
 from detector.boxes import centres, sizes
 from detector.errors import DetectorError
 from detector.images import as_image, read_header
+from detector.images.pixels import UPRIGHT
 from detector.inference.predictor import Prediction
-from detector.pixels import UPRIGHT
 
 LabelFormat = Literal["yolo", "voc", "coco"]
 DATASET_FOLDER = "dataset"

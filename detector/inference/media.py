@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from detector.data.discovery.folder import Folder
+from detector.datasets.discovery.folder import Folder
 from detector.drawing import save_image
 from detector.errors import DetectorError
 from detector.images import IMAGE_SUFFIXES, UNREADABLE_SUFFIXES, ImageError, or_error, read_image

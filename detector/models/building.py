@@ -7,10 +7,10 @@ from typing import Any, TypedDict
 
 from detector.models.backbones.base import Backbone
 from detector.models.detector import Detector
-from detector.models.neck import TopDownNeck
+from detector.models.pyramid.neck import TopDownNeck
 from detector.preprocessing import Preprocessing, Resize, Size
 from detector.ranges import NonNegativeInt, PositiveInt
-from detector.runtime.parts import Settings, build
+from detector.settings.parts import Settings, build
 
 
 class BackboneKeys(TypedDict):

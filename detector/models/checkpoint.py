@@ -24,7 +24,7 @@ from detector.models.detector import Detector
 from detector.models.migrations import from_format_1
 from detector.models.weights.files import read_torch_file
 from detector.runtime.files import atomic_write
-from detector.runtime.parts import Settings, rename_parts, stored_name
+from detector.settings.parts import Settings, rename_parts, stored_name
 
 FORMAT_VERSION = 2
 PUBLISHED_NAMES = ("ssd300-coco", "yolov2-voc", "yolov2-coco", "yolov2-tiny-voc", "yolov2-tiny-coco")
@@ -56,7 +56,7 @@ def is_published_name(path: str | Path) -> bool:
 def read_checkpoint(path: Path) -> Checkpoint:
     """In the present format, and with its `path` added for messages. `path` may be a published detector's name."""
     if is_published_name(path):
-        from detector.conversion.published import published_checkpoint  # It builds on this module.
+        from detector.interop.published import published_checkpoint  # It builds on this module.
 
         path = published_checkpoint(str(path))
     if not path.exists() and len(path.parts) == 1 and not path.suffix:

@@ -11,7 +11,7 @@ from detector.models.backbones.base import Backbone
 from detector.models.tiles import BOXES_PER_DETECTION, lay_tiles
 from detector.preprocessing import Preprocessing, Size, width_height
 from detector.ranges import Fraction, PositiveInt
-from detector.runtime.parts import Settings
+from detector.settings.parts import Settings
 
 FeatureShapes = Sequence[Sequence[int]]  # Each feature map's channels, height and width, finest first.
 Decoding = Callable[[Tensor], tuple[Tensor, Tensor]]  # From images to their boxes and scores.

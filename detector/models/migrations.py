@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from detector.runtime.parts import OWN, Settings, packaged_parts, rename_parts, unflatten
+from detector.settings.parts import OWN, Settings, packaged_parts, rename_parts, unflatten
 
 _FORMAT_1_CLASSES = {
     "vgg16": "VGG16",

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import nn
 
-from detector.data.batches import TrainingBatches
 from detector.errors import DetectorError
+from detector.loading.batches import TrainingBatches
 from detector.models.detector import Detector
 from detector.runtime.devices import choose_device, choose_precision
 from detector.runtime.ranks import current_process, gather

@@ -14,7 +14,7 @@ from torch.utils.tensorboard.summary import hparams
 from detector.drawing import draw_boxes, tile
 from detector.evaluation.metrics import HEADLINES, Metrics
 from detector.runtime.console import SECONDS_BETWEEN_LINES, console
-from detector.runtime.parts import Settings, flatten
+from detector.settings.parts import Settings, flatten
 from detector.structures import Batch
 
 log = logging.getLogger(__name__)

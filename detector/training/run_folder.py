@@ -12,11 +12,11 @@ import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from detector.data.index import DatasetIndex
+from detector.datasets.index import DatasetIndex
 from detector.errors import DetectorError
-from detector.evaluation.outputs import METRICS_FILE
 from detector.models.checkpoint import Checkpoint, make_checkpoint, read_checkpoint, write_checkpoint
 from detector.models.detector import Detector
+from detector.reports.outputs import METRICS_FILE
 from detector.runtime.ranks import current_process
 
 LAST, BEST = "last.pt", "best.pt"

@@ -4,14 +4,14 @@ import math
 from contextlib import closing
 from dataclasses import dataclass
 
-from detector.data.index import DatasetIndex
+from detector.datasets.index import DatasetIndex
+from detector.evaluation.errors import ErrorAnalysis
 from detector.evaluation.leaks import count_trained_on
 from detector.evaluation.metrics import Metrics
-from detector.evaluation.outputs import EvaluationSettings, subject_of, write_evaluation
-from detector.evaluation.report.errors import ErrorAnalysis
-from detector.evaluation.report.page import Curves
 from detector.evaluation.runner import SplitRunner
 from detector.models.detector import Detector
+from detector.reports.outputs import EvaluationSettings, subject_of, write_evaluation
+from detector.reports.page import Curves
 from detector.runtime.ranks import broadcast_from_main, current_process
 from detector.structures import Detections
 from detector.training.run_folder import LAST, RunFolder

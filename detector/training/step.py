@@ -11,8 +11,8 @@ from torch.nn.parallel import DistributedDataParallel
 from detector.models.detector import Detector
 from detector.models.layers import buffers_restored
 from detector.runtime.devices import autocast
-from detector.runtime.parts import signature
 from detector.runtime.ranks import all_reduce_sum, current_process
+from detector.settings.parts import signature
 from detector.structures import Batch, Loss
 from detector.training.compiling import compile_loss, compile_network
 

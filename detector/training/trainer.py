@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 
 from torch import nn
 
-from detector.data.batches import TrainingBatches, UnreadableData
-from detector.data.loader import default_workers, load
 from detector.drawing import save_image
 from detector.errors import DetectorError
-from detector.evaluation.outputs import write_metrics
-from detector.evaluation.report.pictures import prediction_sheet
+from detector.loading.batches import TrainingBatches, UnreadableData
+from detector.loading.loader import default_workers, load
 from detector.models.checkpoint import Checkpoint
 from detector.models.detector import Detector
 from detector.models.layers import rescale_activations
+from detector.reports.outputs import write_metrics
+from detector.reports.pictures import prediction_sheet
 from detector.runtime.parallel import worker_context
 from detector.runtime.ranks import broadcast_from_main, current_process
 from detector.structures import Batch

@@ -12,14 +12,14 @@ import cv2
 import numpy as np
 import torch
 
-from detector.cli.settings.resolving import training_settings
 from detector.cli.train import training_batches
-from detector.data.index import DatasetIndex
+from detector.datasets.index import DatasetIndex
 from detector.models.building import build_model
 from detector.models.detector import Detector
 from detector.runtime.devices import choose_device
-from detector.runtime.parts import Settings, build
 from detector.runtime.ranks import current_process
+from detector.settings.parts import Settings, build
+from detector.settings.resolving import training_settings
 from detector.structures import Batch, Targets
 
 BATCHES = 4  # Different ones, since the most crowded image of a batch sets its padding.

@@ -16,8 +16,8 @@ IMAGES, BOXES, CLASSES = 118_000, 860_000, 80
 LINKS_PER_FILE = 50_000  # File systems limit them.
 # Each runs in a process of its own, so that its peak memory is its own. Imports are timed too.
 OURS = """
-from detector.data.discovery.custom import Custom
-from detector.data.source import index_roles
+from detector.datasets.discovery.custom import Custom
+from detector.datasets.source import index_roles
 labels = Custom(sys.argv[1], "auto", None, None, "all", None, 0.2, 0, split_rule=2).read(["eval"])
 seconds = [time.perf_counter() - start]
 boxes = len(index_roles(labels.folder, labels)["eval"].boxes)

@@ -21,23 +21,23 @@ from torchvision.transforms.v2.functional import to_image
 import detector
 from benchmarks import peers
 from benchmarks.common import Bench, Result, first_images, require_same
-from detector.data.loader import default_workers
 from detector.evaluation import metrics
 from detector.evaluation.devkit import read_devkit
-from detector.evaluation.report.errors import ErrorAnalysis
-from detector.evaluation.report.page import write_report
+from detector.evaluation.errors import ErrorAnalysis
 from detector.evaluation.runner import SplitRunner
 from detector.evaluation.suspects import find_suspects
 from detector.images import read_image
 from detector.inference.detect import default_batch_size
-from detector.inference.export import onnx
-from detector.inference.export.int8 import quantize
 from detector.inference.nms import select_detections
+from detector.interop import onnx
+from detector.interop.int8 import quantize
+from detector.loading.loader import default_workers
 from detector.models.checkpoint import make_checkpoint, write_checkpoint
 from detector.models.detector import Detector
 from detector.models.layers import rescale_activations
 from detector.models.ssd.matching import UNMATCHED, match_priors
 from detector.models.ssd.output import SSDOutput
+from detector.reports.page import write_report
 from detector.runtime.devices import autocast, choose_precision
 from detector.structures import Detections
 

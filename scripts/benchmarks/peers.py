@@ -19,7 +19,7 @@ from torchvision.ops import box_convert
 from torchvision.transforms import v2
 
 from benchmarks.resnet_features import ResNetFeatures
-from detector.data.index import DatasetIndex
+from detector.datasets.index import DatasetIndex
 from detector.models.backbones.vgg import VGG16
 from detector.models.detector import Detector
 from detector.runtime.parallel import worker_context

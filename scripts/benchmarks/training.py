@@ -16,10 +16,10 @@ from benchmarks import peers
 from benchmarks.common import Bench, Result, first_images, require_same
 from detector.boxes import area
 from detector.cli.train import training_batches
-from detector.data.index import DatasetIndex
-from detector.data.loader import default_workers, load
+from detector.datasets.index import DatasetIndex
+from detector.loading.loader import default_workers, load
 from detector.runtime.devices import autocast, choose_precision
-from detector.runtime.parts import Settings, build
+from detector.settings.parts import Settings, build
 from detector.training.trainer import Trainer
 
 CHECKED_SAMPLES = 640

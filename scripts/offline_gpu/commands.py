@@ -11,7 +11,7 @@ from PIL import Image
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import detector
-from detector.cli.settings.resolving import training_settings
+from detector.settings.resolving import training_settings
 from offline_gpu.cards import Card
 from offline_gpu.compiler import OfflineCompiler, unfilled_outputs
 

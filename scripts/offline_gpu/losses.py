@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from detector.cli.settings.resolving import training_settings
 from detector.models.ssd.output import SSDOutput
 from detector.models.yolov2.head import YoloOutput
 from detector.runtime.devices import PRECISIONS
-from detector.runtime.parts import Settings, build
+from detector.settings.parts import Settings, build
+from detector.settings.resolving import training_settings
 from detector.structures import Targets
 from detector.training.compiling import compile_loss
 from offline_gpu.cards import Card

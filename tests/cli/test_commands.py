@@ -14,7 +14,7 @@ import detector
 from detector.models.backbones.darknet import TinyNet
 from detector.models.checkpoint import make_checkpoint, write_checkpoint
 from detector.runtime.ranks import current_process
-from tests.data import exports
+from tests.datasets import exports
 from tests.helpers import REPOSITORY, cli, mistake, model_of, write
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import detector
-from detector.evaluation.report.errors import ErrorAnalysis
+from detector.evaluation.errors import ErrorAnalysis
 from detector.training.scoring import Scoring
 from tests.cli.test_nothing_lost import SMALL
 from tests.helpers import cli, write

@@ -7,8 +7,8 @@ from detector.errors import DetectorError
 from detector.evaluation.coco import write_coco_results
 from detector.evaluation.metrics import score
 from detector.evaluation.result_files import read_detections
-from tests.data.exports import custom, voc_xml
-from tests.data.folders import IMAGE, make
+from tests.datasets.exports import custom, voc_xml
+from tests.datasets.folders import IMAGE, make
 from tests.helpers import cli, detections_of, write, write_picture
 
 NAMES = ["dog", "cat", "bird"]

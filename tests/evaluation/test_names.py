@@ -7,12 +7,12 @@ import lxml.html
 import numpy as np
 import pytest
 
-from detector.data.indexing import build_index
-from detector.data.labels import LabelledImage, Split
+from detector.datasets.indexing import build_index
+from detector.datasets.labels import LabelledImage, Split
 from detector.evaluation.devkit import read_devkit
 from detector.evaluation.metrics import metrics_tables, score
-from detector.evaluation.outputs import EvaluationSettings, write_evaluation, write_metrics
 from detector.evaluation.result_files import read_detections
+from detector.reports.outputs import EvaluationSettings, write_evaluation, write_metrics
 from detector.runtime.console import render
 from tests.helpers import detections_of, write_picture
 

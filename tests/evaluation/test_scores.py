@@ -12,7 +12,7 @@ from detector.evaluation.coco import FIGURES, write_coco_results
 from detector.evaluation.devkit import read_devkit, write_devkit
 from detector.evaluation.metrics import score
 from detector.evaluation.result_files import read_detections
-from tests.data.exports import custom
+from tests.datasets.exports import custom
 from tests.helpers import detections_of, index_of, plain_iou, write
 
 BACKENDS = ["pycocotools", "hotcoco"]

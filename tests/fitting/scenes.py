@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from tests.data.exports import voc_xml
+from tests.datasets.exports import voc_xml
 from tests.helpers import write
 
 ARROW = np.array([(0, 0.35), (0.5, 0.35), (0.5, 0), (1, 0.5), (0.5, 1), (0.5, 0.65), (0, 0.65)])

@@ -11,8 +11,8 @@ import pytest
 from PIL import Image, ImageOps
 
 import detector
-from detector.data.shapes import OUTLINES, draw_scene
-from tests.data.exports import voc_xml
+from detector.datasets.shapes import OUTLINES, draw_scene
+from tests.datasets.exports import voc_xml
 from tests.helpers import cli, mistake, write
 
 SIZES = {"wide": (333, 170), "tall": (150, 260), "tiny": (40, 33), "turned": (200, 140), "exact": (128, 128)}

@@ -8,14 +8,14 @@ import torch
 from PIL import Image
 
 import detector
-from detector.cli.settings.resolving import training_settings
-from detector.data.shapes import draw_scene
+from detector.datasets.shapes import draw_scene
 from detector.errors import DetectorError
-from detector.evaluation.report.errors import ErrorAnalysis
+from detector.evaluation.errors import ErrorAnalysis
 from detector.evaluation.result_files import read_detections
 from detector.evaluation.suspects import find_suspects
 from detector.images import read_image
-from detector.runtime.parts import build
+from detector.settings.parts import build
+from detector.settings.resolving import training_settings
 from tests.helpers import cli, detections_of, index_of, mistake, write
 
 

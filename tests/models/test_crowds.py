@@ -6,7 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from detector.models import geometry
-from detector.runtime.parts import build
+from detector.settings.parts import build
 from tests.helpers import model_of, random_images, targets_of
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from detector.models.yolov2.loss import YoloLoss
-from detector.runtime.parts import build
+from detector.settings.parts import build
 from tests.helpers import model_of, random_images, settings_of, targets_of
 
 SETUPS = [

@@ -15,7 +15,7 @@ from detector.models.ssd.priors import PriorBox, decode
 from detector.models.yolov2.head import YoloOutput
 from detector.models.yolov2.loss import YoloLoss
 from detector.models.yolov2.target import build_target
-from detector.runtime.checking import check
+from detector.settings.checking import check
 from detector.structures import Targets
 from tests.helpers import REPOSITORY, plain_iou, settings_of
 

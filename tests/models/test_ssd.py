@@ -11,7 +11,7 @@ from detector.models.ssd.head import L2Norm, SSDOutput
 from detector.models.ssd.loss import MultiBoxLoss
 from detector.models.ssd.matching import UNMATCHED, match_priors
 from detector.models.ssd.priors import PriorBox, decode, encode
-from detector.runtime.parts import build
+from detector.settings.parts import build
 from tests.helpers import golden, model_of, normal, plain_iou, random_images, settings_of, targets_of
 
 GOLDEN = golden("ssd300.json")

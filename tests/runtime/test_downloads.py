@@ -14,14 +14,14 @@ import huggingface_hub
 import numpy as np
 import pytest
 
-from detector.data import archives, published
-from detector.data.archives import Archive
+from detector.datasets import archives, published
+from detector.datasets.archives import Archive
 from detector.errors import DetectorError
 from detector.models.backbones import darknet
 from detector.models.weights.files import hub_weights, weights_folder
 from detector.runtime import downloads
 from detector.runtime.downloads import download, verify_digest
-from tests.data import exports
+from tests.datasets import exports
 from tests.helpers import cli, free_port, mistake, write
 
 CONTENT = bytes(range(256)) * 2000

@@ -15,8 +15,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from detector.data.loader import Loader
 from detector.inference.detect import Detect
+from detector.loading.loader import Loader
 from detector.runtime import parallel, ranks
 from tests.helpers import (
     PROCESSES,

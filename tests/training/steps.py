@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from detector.runtime.parts import build
+from detector.settings.parts import build
 from detector.structures import Batch
 from detector.training.step import TrainingStep
 from tests.helpers import model_of, random_images, settings_of, targets_of

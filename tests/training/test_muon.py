@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from detector.runtime.parts import build
+from detector.settings.parts import build
 from detector.training import muon
 from tests.helpers import model_of, normal, settings_of
 

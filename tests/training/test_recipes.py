@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from detector.runtime.parts import build
+from detector.settings.parts import build
 from detector.training import profiling
 from tests.helpers import model_of, settings_of
 

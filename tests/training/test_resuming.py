@@ -19,7 +19,7 @@ from detector.training.trainer import Trainer
 from tests.helpers import before_call, children_of, cli, exit_code, mistake, start, start_ranks, wait_for, write
 
 KILLS = int(os.environ.get("DETECTOR_TEST_KILLS", 4))
-SIZES = "+loader.multi_scale={_target_:detector.data.sampler.MultiScale,every:2,ranges:[[0,64,96]]}"
+SIZES = "+loader.multi_scale={_target_:detector.loading.sampler.MultiScale,every:2,ranges:[[0,64,96]]}"
 
 
 def tensors_of(folder):

@@ -3,7 +3,7 @@ model:
   strides: [8, 16, 32]
   neck: {channels: 128}
   head:
-    _target_: detector.models.ssd.pyramid.PyramidHead
+    _target_: detector.models.pyramid.head.PyramidHead
     shapes: [[4, 4], [5.66, 2.83], [2.83, 5.66]] # Width and height, in cells.
   loss: {iou_aware: true}
 

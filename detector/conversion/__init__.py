@@ -1,1 +1,0 @@
-"""Other programs' trained detectors as checkpoints."""

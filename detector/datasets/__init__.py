@@ -1,0 +1,1 @@
+"""What a folder holds: its images, their labels and its splits."""

@@ -1,0 +1,166 @@
+"""What a YOLO set says of itself, in a data.yaml, in Darknet's obj.data or in a list of classes."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from detector.datasets.discovery.folder import SPLIT_WORDS, Folder, split_of, stem_of
+from detector.datasets.discovery.formats import CLASS_FILE_STEMS, format_of
+from detector.datasets.formats.yolo_text import read_class_names, read_darknet_data, read_data_yaml
+from detector.datasets.labels import LabelError, Problem, as_list
+from detector.errors import DetectorError
+
+SUFFIXES = (".yaml", ".yml", ".data")
+USUAL_STEMS = ("data", "dataset")
+_SETTING = re.compile(r"(?i)true|false|0?\.\d+")
+
+
+@dataclass
+class Declaration:
+    path: Path
+    entries: dict[str, Any]
+    legacy: bool
+
+    @staticmethod
+    def read(path: Path, legacy: bool) -> "Declaration":
+        reader = read_darknet_data if path.suffix.lower() == ".data" else read_data_yaml
+        try:
+            return Declaration(path, reader(path), legacy)
+        except LabelError as error:
+            raise DetectorError(f"{path}: {error}.") from None
+
+    @property
+    def is_darknet(self) -> bool:
+        return self.path.suffix.lower() == ".data"
+
+    def splits(self) -> dict[str, list[str]]:
+        """The folders or lists of each split, as they are written."""
+        return {
+            SPLIT_WORDS[key.lower()]: [place.replace("\\", "/") for place in as_list(places)]
+            for key, places in self.entries.items()
+            if key.lower() in SPLIT_WORDS and places and places not in ("null", "~", "None")
+        }
+
+    def class_file(self, root: Path) -> Path | None:
+        """The file that holds the classes' names: a list that it points to, or else itself."""
+        stated = self.entries.get("names")
+        if isinstance(stated, str) and stated and (listed := self.resolve(stated, root)) and listed.is_file():
+            return listed
+        return None if stated is None or self.is_darknet else self.path
+
+    def describes_data(self) -> bool:
+        """A trainer's settings have a `train` too, but there it is a section, a switch or a share."""
+        values = [value for key, value in self.entries.items() if key.lower() in SPLIT_WORDS]
+        are_settings = any(isinstance(value, dict) or _SETTING.fullmatch(str(value)) for value in values)
+        return "names" in self.entries or (bool(self.splits()) and not are_settings)
+
+    def require_description(self) -> None:
+        if not self.describes_data():
+            raise DetectorError(f"{self.path} names no splits and no classes. It needs lines such as `train: images`.")
+
+    def home(self) -> Path:
+        """The folder that holds the data: its own, unless it is kept apart from the data and points there."""
+        here, places = self.path.parent, [place for places in self.splits().values() for place in places]
+        stated = {place: path for place in places if (path := self._as_stated(place)).exists()}
+        if not stated or self.resolve(places[0], here):
+            return here
+        for place, path in stated.items():
+            if path.is_file():  # A list's images may be anywhere in the folder that its path starts from.
+                stated[place] = (
+                    path.parent if Path(place).is_absolute() else self._as_stated("../" * place.count("../"))
+                )
+        common = Path(os.path.commonpath(list(stated.values())))
+        # The labels stand beside the folder that is called `images`.
+        return next((path.parent for path in (common, *common.parents[:2]) if path.name == "images"), common)
+
+    def resolve(self, place: str, root: Path) -> Path | None:
+        """Such paths are often another machine's, or start with a stray `../`: the longest tail that exists counts."""
+        if not self.legacy and (path := self._as_stated(place)).is_relative_to(root) and path.exists():
+            return path
+        parts = [part for part in place.replace("\\", "/").split("/") if part not in ("", ".", "..")]
+        here = self.path.parent
+        bases = [here, root, here / self._stated_home().rpartition("/")[2].strip(".")]
+        for start in range(len(parts) or 1):
+            for path in (base.joinpath(*parts[start:]) for base in bases if base.is_relative_to(root)):
+                # A bare `images` left over from `../test/images` would be some other split's.
+                same_split = split_of("/".join(parts[start:])) == split_of("/".join(parts[-2:]))
+                if path.is_file() or (path.is_dir() and same_split):
+                    return path
+        return None
+
+    def _as_stated(self, place: str) -> Path:
+        parts = map(os.path.expanduser, (self._stated_home(), place))
+        return Path(os.path.normpath(self.path.parent.joinpath(*parts)))
+
+    def _stated_home(self) -> str:
+        return str(self.entries.get("path") or "").replace("\\", "/").rstrip("/")
+
+
+def find_declaration(folder: Folder, problems: list[Problem], legacy: bool) -> Declaration | None:
+    """The YAML file nearest the root, or else Darknet's. Unless `legacy`, rivals and broken files are refused."""
+
+    def rank(file: str) -> tuple[bool, int, bool, bool]:
+        return file.lower().endswith(".data"), file.count("/"), stem_of(file) != "data", stem_of(file) != "dataset"
+
+    files = sorted((file for suffix in SUFFIXES[: 2 if legacy else 3] for file in folder.files[suffix]), key=rank)
+    chosen, chosen_file = None, ""
+    for file in files:
+        is_darknet, is_usual = rank(file)[0], stem_of(file) in USUAL_STEMS
+        in_the_running = not chosen or (not legacy and rank(file) == rank(chosen_file))
+        try:
+            found = Declaration.read(folder.root / file, legacy)
+            if is_usual and not legacy:
+                found.require_description()
+        except DetectorError:
+            if is_darknet:
+                continue  # Many kinds of binary file are called .data.
+            if in_the_running and (is_usual or not legacy):
+                raise
+            problems.append(Problem(folder.path(file), "the YAML is broken, and is not used", "warning"))
+            continue
+        if "names" not in found.entries and (legacy or not found.describes_data()):
+            continue
+        if not chosen:
+            chosen, chosen_file = found, file
+        elif found.entries != chosen.entries or found.path.parent != chosen.path.parent:
+            if in_the_running:
+                raise DetectorError(
+                    f"{chosen.path} and {found.path} both describe the data. Set data.root to the one to use."
+                )
+            cause = f"it is not used, as another file describes the data: {chosen_file}. data.root can name either"
+            problems.append(Problem(folder.path(file), cause, "warning"))
+    return chosen
+
+
+def class_names(
+    folder: Folder, declaration: Declaration | None, used_files: set[str], problems: list[Problem]
+) -> list[str] | None:
+    """The name of each class id: from the declaration, or else from lists such as classes.txt, which must agree."""
+    texts = [file for file in folder.files[".txt"] if stem_of(file) in CLASS_FILE_STEMS and not format_of(folder, file)]
+    lists = [folder.root / file for file in texts + folder.files[".names"] + folder.files[".labels"]]
+    declared = declaration.class_file(folder.root) if declaration else None
+    names = {}
+    for path in [declared, *lists] if declared else lists:
+        try:
+            names[path] = read_class_names(path)
+        except LabelError as error:
+            if not declared or path == declared:
+                raise DetectorError(f"{path}: {error}.") from None
+    if not names:
+        return None
+    chosen = declared or max(names, key=lambda path: len(names[path]))
+    for path, own in names.items():
+        if all(map(str.__eq__, own, names[chosen])):
+            used_files.add(folder.relative(str(path)))
+        elif declared:
+            cause = f"it is not used, and disagrees on which class each id is with the file that is: {chosen}"
+            problems.append(Problem(str(path), cause, "warning"))
+        else:
+            raise DetectorError(f"{path} and {chosen} disagree on which class each id is.")
+    count = str(declaration.entries.get("nc", "")) if declaration else ""
+    if count.isdecimal() and int(count) != len(names[chosen]):
+        cause = f"nc is not the number of names: it is {count}, and there are {len(names[chosen])}"
+        problems.append(Problem(str(chosen), cause, "warning"))
+    return names[chosen]

@@ -1,0 +1,94 @@
+"""Quantizes an exported network to 8 bits with onnxruntime, and runs exported models on a split to score them."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from detector.datasets.index import DatasetIndex
+from detector.images import read_image
+from detector.models.detector import Detector
+from detector.models.tiles import lay_tiles
+from detector.runtime.console import progress
+from detector.runtime.parallel import map_ahead
+from detector.structures import Detections
+
+CALIBRATION_IMAGES = 64
+
+
+def quantize(network: Any, model: Detector, index: DatasetIndex) -> Any:
+    """Takes and gives an ONNX model from `pixels` to boxes and scores. The ranges are measured on `index`'s images.
+
+    Weights get a scale for each channel. The predictors' outputs and all that follows stay in floats: boxes and scores
+    need more than 256 levels, and cost almost nothing.
+    """
+    import onnx
+    from onnxruntime import quantization
+
+    class Images(quantization.CalibrationDataReader):
+        batches = _calibration_batches(model, index)
+
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(self.batches, None)
+
+    before_a_convolution = _feeding_convolutions(network.graph)
+    convolutions = [node for node in network.graph.node if node.op_type == "Conv"]
+    kinds = ("Conv", "Relu", "LeakyRelu", "MaxPool", "Add", "Resize", "Concat")
+    nodes = [node.name for node in network.graph.node if node.op_type in kinds and node.name in before_a_convolution]
+    predictors = [node for node in convolutions if node.name not in before_a_convolution]
+    logging.disable(logging.WARNING)  # It advises, through the root logger, steps that the exporter has taken.
+    try:
+        with TemporaryDirectory() as folder:
+            onnx.save(network, Path(folder, "fp32.onnx"))  # Given the model itself, it would take its weights away.
+            quantization.quantize_static(
+                Path(folder, "fp32.onnx"),
+                Path(folder, "int8.onnx"),
+                Images(),
+                per_channel=True,
+                nodes_to_quantize=nodes + [node.name for node in predictors],
+                activation_type=quantization.QuantType.QUInt8,
+                extra_options={"CalibMovingAverage": True, "CalibMovingAverageConstant": 0.1},
+            )
+            return onnx.load(Path(folder, "int8.onnx"))
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def detect_with_onnx(exported: Any, index: DatasetIndex) -> Detections:
+    import onnxruntime
+
+    session, parts = onnxruntime.InferenceSession(exported.SerializeToString(), providers=["CPUExecutionProvider"]), []
+    with progress("Evaluating", len(index)) as advance:
+        for number, image in enumerate(map_ahead(lambda number: _read(index, number), range(len(index)))):
+            (boxes,), (scores,), (labels,), (count,) = session.run(None, {"images": image[None]})
+            parts.append(Detections(np.full(count, number), boxes[:count], scores[:count], labels[:count]))
+            advance(1)
+    return Detections.concatenate(parts)
+
+
+def _calibration_batches(model: Detector, index: DatasetIndex) -> Iterator[dict[str, np.ndarray]]:
+    tiles = len(lay_tiles(model.preprocessing.wh, model.tile_wh, model.trained_wh))
+    images = np.random.default_rng(0).permutation(len(index))[: max(CALIBRATION_IMAGES // tiles, 4)]
+    with progress("Calibrating", len(images)) as advance:
+        for image in images.tolist():
+            yield {"pixels": model.preprocessing.fit(_read(index, image))[None].astype(np.float32)}
+            advance(1)
+
+
+def _feeding_convolutions(graph: Any) -> set[str]:
+    """The names of the nodes whose outputs reach some convolution."""
+    needed: set[str] = set()
+    names = set()
+    for node in reversed(graph.node):
+        if is_needed := not needed.isdisjoint(node.output):
+            names.add(node.name)
+        if is_needed or node.op_type == "Conv":
+            needed.update(node.input)
+    return names
+
+
+def _read(index: DatasetIndex, image: int) -> np.ndarray:
+    return read_image(index.paths[image], index.orientations[image])

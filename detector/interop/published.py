@@ -1,0 +1,63 @@
+"""Published detectors by name. Each is downloaded, verified and converted once."""
+
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from detector.interop import from_darknet as yolov2
+from detector.interop.from_ssd import from_ssd_file
+from detector.models.backbones.darknet import WEIGHTS_HOSTS
+from detector.models.checkpoint import make_checkpoint, write_checkpoint
+from detector.models.detector import Detector
+from detector.models.weights.darknet import read_darknet_floats
+from detector.models.weights.files import weights_folder
+from detector.runtime.downloads import download, verify_digest
+
+log = logging.getLogger(__name__)
+
+MIRROR_VARIABLE = "DETECTOR_MIRROR"  # The URL of a folder that has the files, in place of their own hosts.
+CONVERSION = 2  # Raise it when a file converts to another model, so that cached conversions are made again.
+
+
+@dataclass(frozen=True)
+class Published:
+    file: str
+    hosts: tuple[str, ...]
+    verify: Callable[[Path], object]
+    convert: Callable[[Path], Detector]
+    licence: str
+
+
+def _darknet(file: str, floats: int) -> Published:
+    """Their authors publish no checksums, so the header and the exact length stand in."""
+    licence = "Joseph Redmon's, from Darknet, which is in the public domain"
+    return Published(file, WEIGHTS_HOSTS, partial(read_darknet_floats, count=floats), yolov2.from_darknet, licence)
+
+
+PUBLISHED = {
+    "ssd300-coco": Published(
+        "ssd300_vgg16_coco-b556d3b4.pth",
+        ("https://download.pytorch.org/models",),
+        partial(verify_digest, algorithm="sha256", start="b556d3b4"),
+        from_ssd_file,
+        "torchvision's, under the BSD 3-Clause licence",
+    ),
+    "yolov2-voc": _darknet("yolov2-voc.weights", yolov2.VOC_FLOATS),
+    "yolov2-coco": _darknet("yolov2.weights", yolov2.COCO_FLOATS),
+    "yolov2-tiny-voc": _darknet("yolov2-tiny-voc.weights", yolov2.TINY_VOC_FLOATS),
+    "yolov2-tiny-coco": _darknet("yolov2-tiny.weights", yolov2.TINY_COCO_FLOATS),
+}
+
+
+def published_checkpoint(name: str) -> Path:
+    entry, path = PUBLISHED[name], weights_folder() / f"detector-{name}-{CONVERSION}.pt"
+    log.info("%s is %s. The pictures that it was trained on have terms of their own.", name, entry.licence)
+    if not path.exists():
+        hosts = [mirror.rstrip("/")] if (mirror := os.environ.get(MIRROR_VARIABLE)) else entry.hosts
+        advice = f"Or set {MIRROR_VARIABLE} to the URL of a folder that has it."
+        file = download([f"{host}/{entry.file}" for host in hosts], path.with_name(entry.file), entry.verify, advice)
+        write_checkpoint(make_checkpoint(entry.convert(file), licence=entry.licence), path)
+    return path

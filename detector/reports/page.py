@@ -1,0 +1,110 @@
+"""report.html: one page that needs nothing else. The template escapes every name."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from detector.evaluation.errors import ErrorAnalysis
+from detector.evaluation.metrics import COLUMNS, HEADLINES, Metrics, format_figure
+from detector.evaluation.suspects import Suspect, describe
+from detector.images import ImageError
+from detector.reports.pictures import draw_close_up, draw_detections, draw_truth
+from detector.runtime.console import printable
+
+# For each chart's title, its points in order: a "step" and a value for each line.
+Curves = dict[str, list[dict[str, float]]]
+
+WORST_SHOWN, SUSPECTS_SHOWN = 8, 12
+MAX_POINTS = 400
+RECALLS = np.linspace(0, 1, 101)
+
+
+def write_report(
+    path: Path, analysis: ErrorAnalysis, suspects: list[Suspect], metrics: Metrics, curves: Curves, subject: str = ""
+) -> None:
+    """`subject` says which model and data the report is of."""
+    index, confusion = analysis.index, analysis.confusion()
+    occurring = np.flatnonzero((confusion.sum(axis=0) + confusion.sum(axis=1))[:-1])
+    confusion = confusion[np.ix_([*occurring, -1], [*occurring, -1])]
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    templates.filters["figure"] = format_figure
+    page = templates.get_template("report.html").render(
+        metrics=metrics,
+        subject=subject,
+        headlines=[name for name in HEADLINES if name in metrics],
+        columns=[(key, title) for key, mean, title in COLUMNS if mean in metrics],
+        charts=[_chart(title, points) for title, points in curves.items() if len(points) > 1],
+        precision_recall={
+            name: _polyline(RECALLS, curve.precision_at(RECALLS))
+            for name, curve in zip(index.classes, analysis.curves, strict=True)
+            if curve.objects
+        },
+        best=analysis.best,
+        kinds=analysis.kinds(),
+        confusion=confusion.tolist(),
+        confused_names=[index.classes[label] for label in occurring],
+        worst=_worst_images(analysis),
+        suspects=[_suspect_entry(suspect, analysis) for suspect in suspects[:SUSPECTS_SHOWN]],
+    )
+    path.write_text(printable(page), encoding="utf-8")
+
+
+def _chart(title: str, points: list[dict[str, float]]) -> dict[str, Any]:
+    names = [name for name in points[0] if name != "step"]
+    table = np.array([[point[name] for name in ("step", *names)] for point in points])
+    table = np.array([rows.mean(axis=0) for rows in np.array_split(table, min(len(table), MAX_POINTS))])
+    steps, values = table[:, 0], table[:, 1:]
+    # A loss's first moments would flatten the rest of its curve.
+    top = np.ceil(1.1 * values[len(values) // 20 :].max() + 1e-9) if values.max() > 1 else 1
+    lines = {
+        name: _polyline(steps / points[-1]["step"], line / top) for name, line in zip(names, values.T, strict=True)
+    }
+    return {"title": title, "top": top, "steps": points[-1]["step"], "lines": lines}
+
+
+def _polyline(x: np.ndarray, y: np.ndarray) -> str:
+    """Fractions of a plot -> SVG points in a box of 100 by 100."""
+    return " ".join(f"{100 * across:.1f},{100 * (1 - min(up, 1)):.1f}" for across, up in zip(x, y, strict=True))
+
+
+def _worst_images(analysis: ErrorAnalysis) -> list[dict[str, Any]]:
+    index, found = analysis.index, analysis.verdicts.detections
+    wrong, missed = analysis.mistakes_per_image()
+    entries = []
+    for image in np.argsort(-(wrong + missed), kind="stable")[:WORST_SHOWN]:
+        if wrong[image] + missed[image]:
+            try:
+                drawings = [
+                    draw_truth(index, image),
+                    draw_detections(index, image, found, analysis.best.threshold),
+                ]
+            except ImageError:
+                drawings = []  # Files of detections can be scored with no images at hand.
+            name = Path(index.paths[image]).name
+            entries.append(
+                {"name": name, "wrong": wrong[image], "missed": missed[image], "drawings": [*map(_data_url, drawings)]}
+            )
+    return entries
+
+
+def _suspect_entry(suspect: Suspect, analysis: ErrorAnalysis) -> dict[str, Any]:
+    index, found = analysis.index, analysis.verdicts.detections.select(np.array([suspect.detection]))
+    try:
+        drawings = draw_close_up(index, found)
+    except ImageError:
+        drawings = []
+    name = Path(index.paths[suspect.image]).name
+    return describe(suspect, analysis) | {"name": name, "drawings": [*map(_data_url, drawings)]}
+
+
+def _data_url(drawing: np.ndarray) -> str:
+    content = io.BytesIO()
+    Image.fromarray(drawing).save(content, "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"

@@ -1,9 +1,0 @@
-import pytest
-
-from tests.data.folders import Checked, make
-
-
-@pytest.fixture
-def check(tmp_path):
-    """Writes these files, and checks the folder with these settings."""
-    return lambda files, **settings: Checked(make(tmp_path / "set", files), **settings)
