@@ -10,6 +10,10 @@ draw: true # Write annotated copies as well as detections.json.
 labels: null # yolo, voc or coco: also write dataset/, to correct in a labelling tool and train on.
 batch_size: null # null: one that suits the device.
 
+model:
+  postprocessing:
+    score_threshold: ${threshold}
+
 trainer:
   device: auto
   precision: auto

@@ -2,9 +2,11 @@ defaults:
   - command
   - evaluation
   - _self_
+  - model/base: ${model/form}
   - model: ssd300 # It chooses the backbone and the recipe, and the recipe the augmentation.
   - data: voc
   - experiment: null
+  - model/form: published # fit=true makes it `fitted`.
 
 seed: 0
 checkpoint: null # Start from this trained model instead of from ImageNet weights.
@@ -31,8 +33,7 @@ trainer:
   max_minutes: null # Save and stop this long after the command started.
   profile: false # Write trace.json, and say where the time goes.
 
-# What a recipe does not state. In a recipe's file, ${if:CLASS, a, b} is a if the data or the head is of that class, and
-# else b. With no b the key is left alone.
+# What a recipe does not state.
 recipe:
   _target_: detector.training.recipe.Recipe
   batch_size: ??? # The batch size that lr and steps are stated for.
@@ -54,8 +55,6 @@ recipe:
 
 # What a model's file does not state.
 model:
-  window: null # Train on parts of images of this size, at the scale that model.size gives. null: on whole images.
-  tile: null # Run an input that is larger than this in overlapping tiles.
   neck:
     channels: null # Of a top-down neck between the backbone and the head. null: none.
     strides: null # Of the maps that it gives. null: model.strides.
@@ -69,6 +68,4 @@ loader:
   _target_: detector.loading.batches.TrainingBatches
   use_difficult: false
   multi_scale: null
-  balance: null # Show rare classes more often, by their rarity to this power.
-  mosaic: null # The fraction of samples that are four images at half size.
-  mixup: null # The fraction that are two images laid over each other.
+  mixup: null # The fraction of samples that are two images laid over each other.

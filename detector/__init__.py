@@ -14,10 +14,12 @@ from detector.errors import DetectorError
 
 if TYPE_CHECKING:
     from detector.cli.api import evaluate, train
-    from detector.cli.results import Result
-    from detector.inference.predictor import Prediction, Predictor, load
+    from detector.inference.predictor import Prediction, Predictor
+    from detector.interop.load import load
     from detector.models.backbones.base import Backbone
     from detector.models.detector import Head
+    from detector.models.pyramid.head import PyramidHead
+    from detector.models.pyramid.loss import IoUAwareLoss
     from detector.models.ssd.loss import MultiBoxLoss
     from detector.models.ssd.matching import match_priors
     from detector.models.ssd.output import SSDOutput
@@ -25,12 +27,16 @@ if TYPE_CHECKING:
     from detector.models.yolov2.head import YoloOutput
     from detector.models.yolov2.loss import YoloLoss
     from detector.models.yolov2.target import build_target
+    from detector.reports.results import Result
     from detector.structures import Loss, Targets
 
 _MODULES = {
     "cli.api": "train evaluate",
-    "cli.results": "Result",
-    "inference.predictor": "load Predictor Prediction",
+    "reports.results": "Result",
+    "inference.predictor": "Predictor Prediction",
+    "interop.load": "load",
+    "models.pyramid.head": "PyramidHead",
+    "models.pyramid.loss": "IoUAwareLoss",
     "models.backbones.base": "Backbone",
     "models.detector": "Head",
     "models.ssd.output": "SSDOutput",
@@ -43,9 +49,9 @@ _MODULES = {
     "structures": "Loss Targets",
 }
 __all__ = [
-    "Backbone", "DetectorError", "Head", "Loss", "MultiBoxLoss", "Prediction", "Predictor", "PriorBox", "Result",
-    "SSDOutput", "Targets", "YoloLoss", "YoloOutput", "build_target", "decode", "encode", "evaluate", "load",
-    "match_priors", "train",
+    "Backbone", "DetectorError", "Head", "IoUAwareLoss", "Loss", "MultiBoxLoss", "Prediction", "Predictor", "PriorBox",
+    "PyramidHead", "Result", "SSDOutput", "Targets", "YoloLoss", "YoloOutput", "build_target", "decode", "encode",
+    "evaluate", "load", "match_priors", "train",
 ]  # fmt: skip
 
 

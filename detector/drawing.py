@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from detector.boxes import area, intersection, sizes
-from detector.runtime.console import one_line
+from detector.text import one_line
 
 GOLDEN_RATIO = 0.618033988749895  # Steps of this around the hue circle keep neighbouring classes apart.
 MIN_LEGIBLE_SIDE = 320

@@ -28,7 +28,9 @@ def test_every_planned_trial_has_sound_settings(path):
     for overrides in plan["trials"].values():
         config = settings_of(*plan["common"], *overrides)
         settings = build(config["trainer"])
-        assert build(config["recipe"]).fit(5011, settings.batch_size, settings.steps, settings.epochs).steps > 10
+        assert (
+            build(config["recipe"]).schedule_for(5011, settings.batch_size, settings.steps, settings.epochs).steps > 10
+        )
 
 
 def test_the_benchmark_ends_with_a_line_of_json(tmp_path):

@@ -1,10 +1,13 @@
+defaults:
+  - _self_
+  - flips: ${model/form}
+
 _target_: detector.loading.augment.augmentation.Augmentation
 resize: stretch # How test images are fitted to the input, to match training.
 window:
   _target_: detector.loading.augment.windows.EdgeJitterWindow
   jitter: 0.3
 fill: [0, 0, 0]
-flip_probability: 0.5
 colors:
   - _target_: detector.loading.augment.colors.DarknetColor
     hue: 0.1

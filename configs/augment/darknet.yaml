@@ -1,3 +1,7 @@
+defaults:
+  - _self_
+  - flips: ${model/form}
+
 _target_: detector.loading.augment.augmentation.Augmentation
 resize: letterbox # How test images are fitted to the input, to match training.
 window:
@@ -6,7 +10,6 @@ window:
   min_zoom: 0.25
   max_zoom: 2.0
 fill: [128, 128, 128]
-flip_probability: 0.5
 colors:
   - _target_: detector.loading.augment.colors.DarknetColor
     hue: 0.1

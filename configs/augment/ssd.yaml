@@ -1,3 +1,7 @@
+defaults:
+  - _self_
+  - flips: ${model/form}
+
 _target_: detector.loading.augment.augmentation.Augmentation
 resize: stretch # How test images are fitted to the input, to match training.
 window:
@@ -9,7 +13,6 @@ window:
   max_aspect: 2.0
   tries: 50
 fill: [123, 117, 104]
-flip_probability: 0.5
 colors:
   - _target_: detector.loading.augment.colors.SSDColor
     brightness: 32

@@ -1,5 +1,6 @@
 # @package _global_
 defaults:
+  - optional /source: coco # Recipes and models adjust themselves to some sources of data.
   - override /recipe: paper
 
 data:

@@ -1,5 +1,6 @@
 # @package _global_
 defaults:
+  - optional /source: custom # Recipes and models adjust themselves to some sources of data.
   - override /recipe: finetune
 
 data:

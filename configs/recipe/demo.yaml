@@ -2,6 +2,8 @@
 # A small model from random weights, in about a minute.
 defaults:
   - /augment: demo
+  - _self_
+  - optional /recipe/tuned: demo-${model/form}-${oc.select:family,other}
 
 recipe:
   batch_size: 16
@@ -20,7 +22,3 @@ model:
   head:
     output_std: 0.001
     object_prior: 0.01
-    extras: ${if:SSDHead, [[32, 64, 3, 2, 1], [32, 64, 3, 2, 1], [32, 64, 3, 1, 0], [32, 64, 3, 1, 0]]}
-    anchors: ${if:YoloHead, [[0.9, 0.9], [1.4, 1.4], [2.1, 2.1]]}
-    channels: ${if:YoloHead, 96}
-    passthrough_channels: ${if:YoloHead, 16}

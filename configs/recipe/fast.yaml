@@ -1,25 +1,11 @@
 # @package _global_
-# For any detector, in a far shorter run than the paper's. docs/results.md says what each part is worth.
+# For any detector, in a far shorter run than the paper's.
 defaults:
-  - /augment: ssd
-
-fit: ${if:Custom, true, false}
+  - /recipe/shared/short
+  - /recipe@_global_: ${model/form}/fast # The augmentation and the learning rate.
+  - _self_
 
 recipe:
   batch_size: 32
-  lr: 1.0e-3
   epochs: 80
   warmup_steps: 300
-  optimizer: muon
-  weight_decay: 0.05
-  schedule: cosine
-  ema_decay: 0.999
-  clip_norm: 10.0
-  rescale_activations: true
-
-backbone: {frozen_stages: 2}
-
-model:
-  head: {output_std: 0.001, object_prior: 0.01}
-  loss:
-    priors_per_box: ${if:SSDHead, 16}

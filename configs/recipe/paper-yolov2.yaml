@@ -2,12 +2,14 @@
 # Darknet's yolov2-voc.cfg and yolov2.cfg.
 defaults:
   - /augment: darknet
+  - _self_
+  - optional /recipe/tuned: paper-yolov2-${oc.select:source,other}
 
 recipe:
   batch_size: 64
   lr: 1.0e-3
-  steps: ${if:COCO, 500200, 80200}
-  milestones: ${if:COCO, [400000, 450000], [40000, 60000]}
+  steps: 80200
+  milestones: [40000, 60000]
   warmup_steps: 1000
   warmup_power: 4.0
 

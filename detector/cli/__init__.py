@@ -1,4 +1,4 @@
-"""The command line. Each verb is a module with a `main` that takes a Command.
+"""The command line. Each verb is a module with a `main` and a `settings_of` that take a Command.
 
 A verb's module, and torch with it, is imported only once its keys are known to exist, so that help and most mistakes
 answer at once.
@@ -15,13 +15,13 @@ from pathlib import Path
 from types import ModuleType
 
 from detector.cli.failures import explain, explained
-from detector.cli.results import Result, comparison
 from detector.errors import DetectorError, suggest
+from detector.reports.results import Result, comparison
 from detector.runtime.memory import never_collected
 from detector.runtime.ranks import current_process
 from detector.settings.command import Command
-from detector.settings.hints import as_yaml, help_text
-from detector.settings.resolving import preview, resolve
+from detector.settings.hints import help_text
+from detector.settings.resolving import first_needs, resolve
 
 STARTED = time.monotonic()
 VERBS = {
@@ -53,15 +53,16 @@ def run(verb: str) -> None:
     with explained():
         command = Command.parse(verb, sys.argv[1:])
         folder = Path("runs", f"sweep-{os.environ.get('SLURM_JOB_ID') or time.strftime('%Y%m%d-%H%M%S')}")
-        if command.show:
-            settings = resolve(command)
-            print(help_text(command, settings) if command.show == "help" else as_yaml(settings))
+        if command.show == "help":
+            print(help_text(command, resolve(command)))
+        elif command.show:
+            print(_verb_module(command).settings_of(command).to_yaml())
         elif command.is_sweep:
             from detector.settings.sweeps import sweep
 
             _compare(sweep(command, _job_among_others, folder))
         elif verb == "eval" and len(paths := _checkpoints(command)) > 1:
-            folder = Path(preview(command)["output_dir"] or folder)
+            folder = Path(first_needs(command).output_dir or folder)
             jobs = [command.with_paths(checkpoint=path, output_dir=folder / str(n)) for n, path in enumerate(paths)]
             _compare([_job_among_others(job) for job in jobs])
         else:
@@ -70,7 +71,7 @@ def run(verb: str) -> None:
 
 def _job(command: Command) -> Result | None:
     module = _verb_module(command)
-    with importlib.import_module("detector.cli.output").log_to_console():
+    with importlib.import_module("detector.runtime.logs").log_to_console():
         result = module.main(replace(command, started=STARTED))
         if result and result.stopped_by:
             module.leave(result.stopped_by)
@@ -78,8 +79,8 @@ def _job(command: Command) -> Result | None:
 
 
 def _verb_module(command: Command) -> ModuleType:
-    settings = preview(command)
-    if not settings.get("checkpoint") and not Path(str(settings["output_dir"]), "last.pt").expanduser().exists():
+    named = first_needs(command)
+    if not named.get("checkpoint") and not Path(str(named.output_dir), "last.pt").expanduser().exists():
         resolve(command)  # Nothing stored can add keys, so a mistyped one need not wait for torch.
     with never_collected():
         return importlib.import_module(f"detector.cli.{command.verb}")
@@ -105,8 +106,8 @@ def _compare(outcomes: Sequence[Result | str | None]) -> None:
 
 def _checkpoints(command: Command) -> list[str]:
     """The files that `checkpoint=` names: one, a list, or a glob."""
-    text = preview(command)["checkpoint"]
-    if isinstance(text, list):
+    text = first_needs(command).checkpoint
+    if isinstance(text, tuple):
         return [*map(str, text)]
     if text is None or Path(str(text)).expanduser().exists():
         return []

@@ -5,9 +5,9 @@ import re
 from os import PathLike
 
 from detector.cli.failures import explain
-from detector.cli.output import log_to_console
-from detector.cli.results import Result
 from detector.errors import DetectorError
+from detector.reports.results import Result
+from detector.runtime.logs import log_to_console
 from detector.runtime.parallel import end_if_trial_worker
 from detector.settings.command import Command
 

@@ -1,25 +1,31 @@
 """`check`: summarise a data set, draw it, and list its problems."""
 
-from detector.cli import train
-from detector.cli.fit import fit_to_data
-from detector.cli.output import OutputFolder
 from detector.datasets.audit import Audit
 from detector.fitting.coverage import TOLERATED, Coverage
-from detector.fitting.plan import as_overrides
+from detector.fitting.geometry import measurable
 from detector.reports.data_summary import report_audit
-from detector.settings.command import Command
+from detector.reports.folder import OutputFolder
+from detector.settings.command import Command, as_overrides
 from detector.settings.parts import build
+from detector.settings.value import Settings
+from detector.training.plan import Plan
+
+FILES = ("check.json", "class_counts.png", "box_sizes.png", "samples.jpg")
 
 
 def main(command: Command) -> None:
-    settings, source = train.new_run_settings(command)
-    output = OutputFolder(command, settings, ["check.json", "class_counts.png", "box_sizes.png", "samples.jpg"])
-    audit = Audit(build(settings["data"]))
-    if audit.train_split is not None and all(problem.severity != "error" for problem in audit.problems):
-        fit_to_data(command, settings, audit.train_split, source)
-    coverage = Coverage.of(settings, audit.index)
-    audit.problems += coverage.problems()
-    report_audit(audit, coverage, _advice(coverage), output.create())
+    plan = Plan.of(command)
+    output = OutputFolder(command, plan.unfitted, FILES)
+    audit, coverage = Audit(build(plan.unfitted.data)), None
+    learnt_from = audit.index if audit.train_split is None else audit.train_split
+    if measurable(learnt_from).any():
+        coverage = Coverage.of(plan.fitted_to(learnt_from), audit.index)
+        audit.problems += coverage.problems()
+    report_audit(audit, coverage, _advice(coverage) if coverage else None, output.create())
+
+
+def settings_of(command: Command) -> Settings:
+    return Plan.of(command).shown()
 
 
 def _advice(coverage: Coverage) -> str | None:
@@ -30,7 +36,4 @@ def _advice(coverage: Coverage) -> str | None:
     changes, refitted = coverage.refitted()
     if refitted.share_uncovered > TOLERATED:
         return finding
-    model = coverage.settings["model"]
-    if model["neck"]["channels"]:  # Typed priors would otherwise be taken for those of the published network.
-        changes = {"model.neck.strides": model["neck"]["strides"] or model["strides"]} | changes
     return f"{finding} These fit {1 - refitted.share_uncovered:.0%}:\n{as_overrides(changes)}"

@@ -5,12 +5,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from detector.cli.output import OutputFolder
-from detector.cli.results import Result
 from detector.datasets.index import DatasetIndex
 from detector.errors import DetectorError
 from detector.evaluation.metrics import Metrics
 from detector.evaluation.result_files import read_detections
+from detector.reports.folder import OutputFolder
 from detector.reports.outputs import (
     EVALUATION_FILES,
     METRICS_FILE,
@@ -20,70 +19,93 @@ from detector.reports.outputs import (
     write_evaluation,
     write_metrics,
 )
+from detector.reports.results import Result
 from detector.runtime.ranks import current_process, gather, process_group
 from detector.settings.checking import check
 from detector.settings.command import Command
-from detector.settings.parts import Settings, build
-from detector.settings.resolving import preview, resolve
+from detector.settings.keys import CheckpointKeys, DeviceKeys
+from detector.settings.parts import build
+from detector.settings.resolving import first_needs, resolve
+from detector.settings.value import Settings
 from detector.structures import Detections
 
 log = logging.getLogger(__name__)
 
 
+class Keys(CheckpointKeys):
+    detections: Any
+    data: Any
+    evaluation: Any
+    trainer: DeviceKeys
+
+
 def main(command: Command) -> Result:
-    first_look = preview(command)
-    if (first_look["checkpoint"] is None) == (first_look["detections"] is None):
+    named = first_needs(command)
+    if (named.checkpoint is None) == (named.detections is None):
         raise DetectorError("Give one of checkpoint=FILE and detections=FOLDER_OR_JSON.")
-    return _score_files(command) if first_look["checkpoint"] is None else _score_checkpoint(command)
+    return _score_files(command) if named.checkpoint is None else _score_checkpoint(command)
+
+
+def settings_of(command: Command) -> Settings:
+    return _open(command)[1] if first_needs(command).checkpoint else resolve(command)
+
+
+def _open(command: Command) -> tuple[dict[str, Any], Settings]:
+    # Here, so that scoring files does not wait for torch.
+    from detector.interop.published import open_checkpoint
+    from detector.models.stored import for_evaluation
+
+    checkpoint = open_checkpoint(first_needs(command).checkpoint)
+    settings = resolve(command, for_evaluation(command, checkpoint["settings"]))
+    check(settings, Keys)
+    return checkpoint, settings
 
 
 def _score_files(command: Command) -> Result:
     settings = resolve(command)
-    check({key: settings[key] for key in ("data", "evaluation")})
-    path = Path(str(settings["detections"])).expanduser()
+    check(settings.without("model"), Keys)
+    path = Path(str(settings.detections)).expanduser()
     if not path.is_dir() and not (path.is_file() and path.suffix.lower() == ".json"):
         raise DetectorError(f"detections must be a folder of text files or a .json file, unlike {path}.")
     output = OutputFolder(command, settings, SCORING_FILES)
-    (index,) = build(settings["data"]).load("eval", needs_images=False)
+    (index,) = build(settings.data).load("eval", needs_images=False)
     detections = read_detections(path, index)
-    return Result(_finish(settings, output, index, detections), None, output.path, settings)
+    return Result(_finish(settings, output, index, detections), None, output.path, settings.to_dict())
 
 
 def _score_checkpoint(command: Command) -> Result:
-    # Here, so that scoring files does not wait for torch.
-    from detector.cli import stored
-    from detector.evaluation.leaks import count_seen_by
-    from detector.evaluation.runner import EvaluationKeys, SplitRunner
+    from detector.evaluation.leaks import count_trained_on
+    from detector.evaluation.runner import SplitRunner
     from detector.models.checkpoint import restore_model
     from detector.runtime.devices import choose_device
 
-    checkpoint = stored.named_checkpoint(command)
-    settings = stored.for_evaluation(command, checkpoint["settings"])
-    check(settings, EvaluationKeys)
-    trainer, device = settings["trainer"], choose_device(settings["trainer"]["device"])
+    checkpoint, settings = _open(command)
+    trainer, device = settings.trainer, choose_device(settings.trainer.device)
     with process_group(device):
         output = OutputFolder(command, settings, EVALUATION_FILES)
         model = restore_model(checkpoint, settings).place(device)
-        index = build(settings["data"]).load("eval")[0].with_classes(model.classes)
-        batch_size = settings["evaluation"]["batch_size"]
-        with closing(SplitRunner(model, index, batch_size, trainer["workers"], trainer["precision"])) as runner:
+        index = build(settings.data).load("eval")[0].with_classes(model.classes)
+        batch_size = settings.evaluation.batch_size
+        with closing(SplitRunner(model, index, batch_size, trainer.workers, trainer.precision)) as runner:
             detections = runner.detect()
         metrics = {}
         if current_process().is_main:
-            metrics = _finish(settings, output, index, detections, **count_seen_by(checkpoint, index))
+            about = checkpoint["about"]
+            seen = count_trained_on(index, about["trained_on"]) if "trained_on" in about else {}
+            metrics = _finish(settings, output, index, detections, **seen)
         metrics = gather(metrics)[0]
     # With how the model was trained, which is what differs between the checkpoints that people compare.
-    trained = {key: value for key, value in checkpoint["settings"].items() if key in ("seed", "recipe", "augment")}
-    choices = checkpoint["settings"]["choices"] | {"data": settings["choices"]["data"]}
-    described = settings | trained | {"choices": choices, "trainer": checkpoint["settings"].get("trainer", {})}
-    return Result(metrics, checkpoint["path"], output.path, described | {"step": checkpoint["about"].get("step")})
+    trained = checkpoint["settings"].select("seed", "recipe", "augment", "choices", "trainer")
+    described = {**settings, "trainer": {}, **trained, "step": checkpoint["about"].get("step")}
+    described = Settings(described).with_values({"choices.data": settings.choices.data}).to_dict()
+    return Result(metrics, checkpoint["path"], output.path, described)
 
 
 def _finish(settings: Settings, output: OutputFolder, index: DatasetIndex, found: Detections, **more: Any) -> Metrics:
-    evaluation = build(settings["evaluation"])
+    evaluation = build(settings.evaluation)
     metrics = evaluation.score(index, found) | more
-    subject = subject_of(settings, settings["checkpoint"] or settings["detections"])
-    from_model = settings["checkpoint"] is not None
+    subject = subject_of(settings, settings.checkpoint or settings.detections)
+    from_model = settings.checkpoint is not None
     write_evaluation(output.create(), index, found, metrics, evaluation, subject, from_model=from_model)
     write_metrics(output.path, metrics)
     log.info("Open %s", output.path / (REPORT_FILE if evaluation.report else METRICS_FILE))

@@ -7,19 +7,21 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
-from detector.cli import stored
-from detector.cli.output import OutputFolder
 from detector.errors import DetectorError
 from detector.evaluation.metrics import score
 from detector.interop import int8, onnx
+from detector.interop.published import open_checkpoint
 from detector.interop.to_darknet import export_darknet
-from detector.models.building import Architecture
+from detector.models import stored
 from detector.models.checkpoint import Checkpoint, restore_model
 from detector.models.detector import Detector
+from detector.reports.folder import OutputFolder
 from detector.settings.checking import check
 from detector.settings.command import Command
-from detector.settings.parts import Settings, build
-from detector.settings.resolving import preview
+from detector.settings.keys import CheckpointKeys
+from detector.settings.parts import build
+from detector.settings.resolving import first_needs, resolve
+from detector.settings.value import Settings
 
 log = logging.getLogger(__name__)
 
@@ -27,35 +29,50 @@ FILES = {"onnx": ["model.onnx"], "darknet": ["model.cfg", "model.weights", "mode
 SCORES_FILE = "int8.json"
 
 
-class Keys(Architecture):
+class Keys(CheckpointKeys):
     format: Literal["onnx", "darknet"]
     precision: Literal["fp32", "int8"]
     nms: bool
+    data: Any
+    evaluation: Any  # Some data sets state how they are scored.
 
 
 def main(command: Command) -> None:
-    checkpoint, in_int8 = stored.named_checkpoint(command), preview(command)["precision"] == "int8"
-    settings = (stored.for_evaluation if in_int8 else stored.for_inference)(command, checkpoint["settings"])
-    check(settings, Keys)
-    if in_int8 and settings["format"] != "onnx":
+    checkpoint, settings = _open(command)
+    in_int8 = settings.precision == "int8"
+    if in_int8 and settings.format != "onnx":
         raise DetectorError("precision=int8 is for format=onnx. Darknet's files hold floats.")
     model = restore_model(checkpoint, settings)
-    output = OutputFolder(command, settings, FILES[settings["format"]] + [SCORES_FILE] * in_int8)
-    if settings["format"] == "darknet":
+    output = OutputFolder(command, settings, FILES[settings.format] + [SCORES_FILE] * in_int8)
+    if settings.format == "darknet":
         log.info("Wrote %s", ", ".join(map(str, export_darknet(model, output.create()))))
         log.info("Feed it RGB from 0 to 1, fitted to its input by: %s", model.preprocessing.resize)
         return
     network = _in_int8(model, checkpoint, settings, output) if in_int8 else onnx.export_network(model)
     path = output.create() / "model.onnx"
-    onnx.write(onnx.framed(network, model, model.postprocessing, settings["nms"]), path)
+    onnx.write(onnx.framed(network, model, model.postprocessing, settings.nms), path)
     log.info("Wrote %s", path)
+
+
+def settings_of(command: Command) -> Settings:
+    return _open(command)[1] if first_needs(command).checkpoint else resolve(command)
+
+
+def _open(command: Command) -> tuple[Checkpoint, Settings]:
+    named = first_needs(command)
+    checkpoint = open_checkpoint(named.checkpoint)
+    trained, needs_data = checkpoint["settings"], named.precision == "int8"
+    inherited = stored.for_evaluation(command, trained) if needs_data else stored.for_inference(trained)
+    settings = resolve(command, inherited)
+    check(settings, Keys)
+    return checkpoint, settings
 
 
 def _in_int8(model: Detector, checkpoint: Checkpoint, settings: Settings, output: OutputFolder) -> Any:
     """Calibrates on the training split, and says what the rounding costs on the scoring one."""
     if not find_spec("onnxruntime"):
         raise DetectorError("precision=int8 needs onnxruntime: pip install onnxruntime. Python 3.14 has a build of it.")
-    data = build(settings["data"])
+    data = build(settings.data)
     splits = data.load("train", "eval") if data.can_train else data.load("eval") * 2
     calibration, test = splits[0], splits[1].with_classes(model.classes)
     networks = {"fp32": onnx.export_network(model)}

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from detector.errors import DetectorError
-from detector.runtime.console import printable
 from detector.runtime.ranks import current_process
+from detector.text import printable
 
 TRACEBACK_SWITCH = "DETECTOR_TRACEBACK"
 RESUME = "A training run's last checkpoint is whole, and the same command goes on from it."

@@ -2,17 +2,22 @@
 
 import logging
 
-from detector.cli.train import new_run_settings
 from detector.models.building import build_model
 from detector.settings.command import Command
 from detector.settings.parts import build
+from detector.settings.value import Settings
+from detector.training.plan import Plan
 
 log = logging.getLogger(__name__)
 
 
 def main(command: Command) -> None:
-    settings, _ = new_run_settings(command)
-    classes = build(settings["data"]).load("train", "val", "eval")[0].classes
-    if settings["checkpoint"] is None:
-        build_model(settings, classes, pretrained=True)
+    plan = Plan.of(command)
+    train_split, _, _ = build(plan.unfitted.data).load("train", "val", "eval")
+    if not plan.source:
+        build_model(plan.fitted_to(train_split), train_split.classes, pretrained=True)
     log.info("The data and weights are in place. `train` with these settings needs no network.")
+
+
+def settings_of(command: Command) -> Settings:
+    return Plan.of(command).shown()

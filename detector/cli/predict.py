@@ -2,43 +2,57 @@
 
 import logging
 from contextlib import nullcontext
+from typing import Any
 
-from detector.cli import stored
-from detector.cli.output import OutputFolder
 from detector.errors import DetectorError
-from detector.evaluation.runner import EvaluationKeys
 from detector.inference.labels import DATASET_FOLDER, LabelFormat, labelled_dataset
 from detector.inference.media import MediaRun, find_sources
 from detector.inference.predictor import Predictor
-from detector.models.checkpoint import restore_model
+from detector.interop.published import open_checkpoint
+from detector.models.checkpoint import Checkpoint, restore_model
+from detector.models.stored import for_inference
 from detector.ranges import Fraction, PositiveInt
+from detector.reports.folder import OutputFolder
 from detector.settings.checking import check
 from detector.settings.command import Command
-from detector.settings.resolving import preview
+from detector.settings.keys import CheckpointKeys, DeviceKeys
+from detector.settings.resolving import first_needs, resolve
+from detector.settings.value import Settings
 
 log = logging.getLogger(__name__)
 
 
-class Keys(EvaluationKeys):
+class Keys(CheckpointKeys):
+    source: Any
     threshold: Fraction
     draw: bool
     labels: LabelFormat | None
     batch_size: PositiveInt | None
+    trainer: DeviceKeys
 
 
 def main(command: Command) -> None:
-    if (source := preview(command)["source"]) is None:
+    if (source := first_needs(command).source) is None:
         raise DetectorError("Name an image, a folder, a glob or a video with source=.")
-    sources, checkpoint = find_sources(str(source)), stored.named_checkpoint(command)
-    settings = stored.for_inference(command, checkpoint["settings"])
-    check(settings, Keys)
-    if "model.postprocessing.score_threshold" not in command.typed:
-        settings["model"]["postprocessing"]["score_threshold"] = settings["threshold"]
-    output = OutputFolder(command, settings, ["detections.json", *["annotated"] * settings["draw"]])
-    predictor = Predictor(restore_model(checkpoint, settings), batch_size=settings["batch_size"], **settings["trainer"])
-    folder, format = output.create(), settings["labels"]
+    sources, (checkpoint, settings) = find_sources(str(source)), _open(command)
+    output = OutputFolder(command, settings, ["detections.json", *["annotated"] * settings.draw])
+    predictor = Predictor(restore_model(checkpoint, settings), batch_size=settings.batch_size, **settings.trainer)
+    folder, format = output.create(), settings.labels
     with labelled_dataset(folder / DATASET_FOLDER, format, predictor.classes) if format else nullcontext() as labels:
-        media = MediaRun(predictor, folder, settings["draw"], labels)
+        media = MediaRun(predictor, folder, settings.draw, labels)
         media.run(sources)
     passed_over = f" {media.failures} files could not be read." if media.failures else ""
     log.info("%d objects in %d images.%s The results are in %s", media.objects, media.frames, passed_over, media.folder)
+
+
+def settings_of(command: Command) -> Settings:
+    return _open(command)[1] if first_needs(command).checkpoint else resolve(command)
+
+
+def _open(command: Command) -> tuple[Checkpoint, Settings]:
+    checkpoint = open_checkpoint(first_needs(command).checkpoint)
+    # The stored threshold is the low one that mAP needs.
+    settings = resolve(command, for_inference(checkpoint["settings"]).without("model.postprocessing.score_threshold"))
+    check(settings.select("threshold"), Keys)  # First, so that an error names the key that was typed.
+    check(settings, Keys)
+    return checkpoint, settings

@@ -1,7 +1,6 @@
 """Whether a model is being scored on images that it was trained on."""
 
 import logging
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,13 +20,3 @@ def count_trained_on(index: DatasetIndex, trained_on: ArrayLike) -> dict[str, in
         len(seen), len(index), index.paths[seen[0]],
     )  # fmt: skip
     return {"images_trained_on": len(seen)}
-
-
-def count_seen_by(checkpoint: dict[str, Any], index: DatasetIndex) -> dict[str, int]:
-    """`count_trained_on` for a checkpoint. Format 1 kept no digests, only a fingerprint of the scored split."""
-    if "trained_on" in checkpoint["about"]:
-        return count_trained_on(index, checkpoint["about"]["trained_on"])
-    scored_on = checkpoint.get("training", {}).get("data", {}).get("scoring")
-    if "holdout" in checkpoint["settings"].get("data", {}) and scored_on != index.fingerprint():
-        log.warning("This model does not record which images it was trained on, so some may be among these.")
-    return {}

@@ -11,8 +11,8 @@ from detector.datasets.index import DatasetIndex
 from detector.errors import DetectorError
 from detector.evaluation.coco import FIGURES, coco_scores
 from detector.evaluation.voc import class_curves, judge
-from detector.runtime.console import one_line
 from detector.structures import Detections
+from detector.text import one_line
 
 Metrics = dict[str, Any]
 HEADLINES = ("voc07_map", "voc_map", "coco_ap", "coco_ap50", "coco_ap75")

@@ -1,34 +1,18 @@
 """A model's detections on a whole split."""
 
-from typing import TypedDict
-
 import numpy as np
 
 from detector.datasets.index import DatasetIndex
 from detector.errors import DetectorError
 from detector.inference.detect import Detect, default_batch_size
 from detector.loading.loader import EvaluationBatches, Loader, default_workers
-from detector.models.building import Architecture
 from detector.models.detector import Detector
-from detector.ranges import NonNegativeInt
 from detector.runtime.console import progress
 from detector.runtime.devices import Precision
 from detector.runtime.ranks import current_process, gather
 from detector.structures import Detections
 
 MAX_UNREADABLE_FRACTION = 0.01
-
-
-class DeviceKeys(TypedDict):
-    """The `trainer` keys of the verbs that run a model and do not train it."""
-
-    device: str | int
-    precision: Precision
-    workers: NonNegativeInt | None
-
-
-class EvaluationKeys(Architecture):
-    trainer: DeviceKeys
 
 
 class SplitRunner:

@@ -1,1 +1,1 @@
-"""Fits a model to its training boxes before the first step. plan.py has the order of the choices."""
+"""From the training boxes to values for the settings that are `auto`. choices.py has the order of the choices."""

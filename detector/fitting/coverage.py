@@ -1,7 +1,7 @@
 """How well a model's priors or anchors fit a data set's boxes, and what would fit them better."""
 
-import copy
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,11 +9,18 @@ from detector.boxes import shape_iou
 from detector.datasets.index import DatasetIndex
 from detector.datasets.labels import Problem
 from detector.fitting.geometry import Objects
-from detector.fitting.priors import MIN_COVERAGE, fit_priors, uncovered
-from detector.models.building import build_model
-from detector.settings.parts import Settings, flatten, unflatten
+from detector.models.building import build_model, head_class, head_strides, training_wh
+from detector.models.detector import TrainingBoxes
+from detector.models.yolov2.anchors import MIN_COVERAGE, uncovered
+from detector.settings.value import Settings
 
 TOLERATED = 0.05  # Any set has a few odd boxes, and each still gets the prior that is nearest to it.
+
+
+def fit_priors(model: Settings, objects: Objects, count: int | None = None) -> dict[str, Any]:
+    """What the model's head chooses for these objects, by dotted key. `count` is how many priors a cell must have."""
+    boxes = TrainingBoxes(objects.shapes, head_strides(model), training_wh(model))
+    return {f"model.head.{key}": value for key, value in head_class(model).fit_priors(boxes, model.head, count).items()}
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,7 @@ class Coverage:
         files = zip(self.index.paths[images].tolist(), counts, strict=True)
         return [Problem(file, cause.format(count, MIN_COVERAGE), "warning") for file, count in files]
 
-    def refitted(self, count: int | None = None) -> tuple[Settings, "Coverage"]:
+    def refitted(self, count: int | None = None) -> tuple[dict[str, Any], "Coverage"]:
         """The settings that fit the priors to these boxes, by dotted key, and the coverage with them."""
-        changes = fit_priors(self.objects, self.settings["model"], count)
-        return changes, Coverage.of(unflatten(flatten(copy.deepcopy(self.settings)) | changes), self.index)
+        changes = fit_priors(self.settings.model, self.objects, count)
+        return changes, Coverage.of(self.settings.with_values(changes), self.index)

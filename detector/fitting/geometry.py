@@ -8,6 +8,7 @@ import numpy as np
 from detector.boxes import sizes
 from detector.datasets.index import DatasetIndex
 from detector.loading.sampler import SIZE_STEP, rarity
+from detector.models.pyramid.levels import CELLS_PER_OBJECT, across, stride_for
 from detector.preprocessing import Preprocessing
 
 SMALL, LARGE = 0.1, 0.9  # The quantiles that stand for the small objects and the large ones.
@@ -16,7 +17,11 @@ WANTED_PIXELS = 24  # Across a small object, in the input.
 MAX_ENLARGEMENT = 1.5  # It adds no detail, but a backbone from ImageNet knows little of tiny things.
 MAX_INPUT_SIDE, TILE_SIDE = 8192, 1536
 MAX_WINDOW_GROWTH = 2  # In pixels, and so in a step's time and memory, over the model's usual input.
-CELLS_PER_OBJECT = 3.5  # A map predicts the objects that are about this many of its cells across.
+
+
+def measurable(index: DatasetIndex) -> np.ndarray:
+    """(M,): the boxes to learn from, less those of unreadable images, which have no size."""
+    return index.trainable() & (index.image_sizes[index.box_images, 0] > 0)
 
 
 @dataclass(frozen=True)
@@ -29,15 +34,10 @@ class Objects:
 
     @staticmethod
     def of(index: DatasetIndex, preprocessing: Preprocessing) -> "Objects":
-        rows = index.trainable() & (index.image_sizes[index.box_images, 0] > 0)  # An unreadable image has no size.
+        rows = measurable(index)
         images = index.box_images[rows]
         shapes = sizes(index.boxes[rows]) * preprocessing.scale(index.image_sizes[images])
         return Objects(shapes, index.labels[rows], images)
-
-    @property
-    def across(self) -> np.ndarray:
-        """(M,): the side of a square of the same area; less for a sliver, which is as hard to see as it is thin."""
-        return np.minimum(np.sqrt(self.shapes.prod(axis=1)), 2.5 * self.shapes.min(axis=1))
 
     def quantile(self, values: np.ndarray, share: float) -> np.ndarray:
         """A rare class counts as much as a common one, as it does in mAP."""
@@ -46,8 +46,8 @@ class Objects:
     @property
     def small(self) -> float:
         """A size that few objects are under, and that no class is mostly under."""
-        across, classes = self.across, np.flatnonzero(np.bincount(self.labels) >= MIN_CLASS_BOXES)
-        return float(min([self.quantile(across, SMALL), *(np.median(across[self.labels == c]) for c in classes)]))
+        sides, classes = across(self.shapes), np.flatnonzero(np.bincount(self.labels) >= MIN_CLASS_BOXES)
+        return float(min([self.quantile(sides, SMALL), *(np.median(sides[self.labels == c]) for c in classes)]))
 
     @property
     def large(self) -> np.ndarray:
@@ -57,7 +57,8 @@ class Objects:
 
 def choose_size(index: DatasetIndex, usual_pixels: int) -> list[int]:
     """The input's width and height: in the images' proportions, and large enough to show the small objects."""
-    proportions = index.image_sizes / index.image_sizes.max(axis=1, keepdims=True)
+    image_sizes = index.image_sizes[index.image_sizes[:, 0] > 0]  # `check` fits data with unreadable images too.
+    proportions = image_sizes / image_sizes.max(axis=1, keepdims=True)
     frame = np.quantile(proportions, LARGE, axis=0)  # It holds most images whole: a square, if some are tall.
     # Measure in a frame of the largest size, and then shrink it.
     largest = Preprocessing((*np.ceil(frame * MAX_INPUT_SIDE).astype(int).tolist(),), "letterbox")
@@ -65,7 +66,7 @@ def choose_size(index: DatasetIndex, usual_pixels: int) -> list[int]:
     scale = min(
         1,
         WANTED_PIXELS / objects.small,
-        MAX_ENLARGEMENT / np.median(largest.scale(index.image_sizes)),
+        MAX_ENLARGEMENT / np.median(largest.scale(image_sizes)),
         math.sqrt(MAX_WINDOW_GROWTH * usual_pixels / objects.large.prod()),  # A window must hold the large objects.
     )
     return _rounded(np.array(largest.wh) * max(scale, math.sqrt(usual_pixels / math.prod(largest.wh))))
@@ -89,14 +90,9 @@ def choose_tile(size: tuple[int, int], window: tuple[int, int]) -> list[int] | N
 def choose_strides(objects: Objects, window: tuple[int, int]) -> list[int]:
     """Those of the maps that the objects would use."""
     finest = int(np.clip(stride_for(objects.small), 4, 16))
-    coarsest = max(
-        min(float(stride_for(objects.quantile(objects.across, 0.98))), max(window) / CELLS_PER_OBJECT), 2 * finest
-    )
+    of_the_largest = float(stride_for(objects.quantile(across(objects.shapes), 0.98)))
+    coarsest = max(min(of_the_largest, max(window) / CELLS_PER_OBJECT), 2 * finest)
     return [finest << level for level in range(int(math.log2(coarsest / finest)) + 1)]
-
-
-def stride_for(across: np.ndarray | float) -> np.ndarray:
-    return 2 ** np.round(np.log2(np.asarray(across) / CELLS_PER_OBJECT))
 
 
 def _rounded(sides: np.ndarray) -> list[int]:

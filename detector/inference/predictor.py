@@ -1,9 +1,7 @@
 """A trained model as a function from images to named boxes."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import batched
-from pathlib import Path
 from typing import NamedTuple, overload
 
 import numpy as np
@@ -12,13 +10,9 @@ import torch
 from detector.drawing import draw_boxes
 from detector.images import ImageSource, as_image
 from detector.inference.detect import Detect, default_batch_size
-from detector.models.backbones.base import Backbone
-from detector.models.checkpoint import read_checkpoint, restore_model
-from detector.models.detector import Detector, Head
+from detector.models.detector import Detector
 from detector.runtime.devices import Precision, choose_device
 from detector.runtime.parallel import map_ahead
-
-DEFAULT_THRESHOLD = 0.25
 
 
 class Prediction(NamedTuple):
@@ -76,27 +70,3 @@ class Predictor:
     def prepare(self, source: ImageSource) -> Prepared:
         image = as_image(source)
         return Prepared(self.model.preprocessing.fit(image), image.shape[1::-1])
-
-
-def load(
-    path: str | Path,
-    threshold: float | None = DEFAULT_THRESHOLD,
-    device: str = "auto",
-    batch_size: int | None = None,
-    backbone: Backbone | None = None,
-    head: type[Head] | None = None,
-    precision: Precision = "auto",
-) -> Predictor:
-    """A predictor from a checkpoint, offline.
-
-    threshold: the score that a box must exceed; None for the low one that evaluation uses.
-    backbone: a fresh instance, if the model was trained with a backbone of your own.
-    head: the class, if it was trained with a head of your own.
-    """
-    checkpoint = read_checkpoint(Path(path).expanduser())
-    if head is not None:
-        checkpoint["settings"]["model"]["head"]["_target_"] = head
-    model = restore_model(checkpoint, checkpoint["settings"], backbone)
-    if threshold is not None:
-        model.postprocessing = replace(model.postprocessing, score_threshold=threshold)
-    return Predictor(model, device, batch_size, precision)

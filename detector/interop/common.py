@@ -2,8 +2,8 @@
 
 from detector.datasets.published import COCO_CLASSES, VOC_CLASSES
 from detector.errors import DetectorError
-from detector.settings.parts import Settings
-from detector.settings.resolving import select, training_settings
+from detector.settings.resolving import training_settings
+from detector.settings.value import Settings
 
 PUBLISHED_CLASSES = {"voc": VOC_CLASSES, "coco": COCO_CLASSES}
 
@@ -28,4 +28,4 @@ def paper_settings(classes: list[str], *overrides: str, priors_of: str | None = 
     """priors_of: the data set whose priors or anchors the model has, if not that of its classes."""
     data = published_data(classes)
     settings = training_settings(f"data={priors_of or data or 'voc'}", *overrides)
-    return select(settings, "backbone", "model") | {"choices": settings["choices"] | {"data": data}}
+    return settings.select("backbone", "model", "choices").with_values({"choices.data": data})

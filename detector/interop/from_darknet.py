@@ -33,14 +33,13 @@ def from_darknet(path: Path, cfg: Cfg | None = None, names: list[str] | None = N
     if not cfg and floats == TINY_VOC_FLOATS:
         cfg = _tiny(1024, TINY_VOC_ANCHORS, len(classes))
     elif not cfg and floats == TINY_COCO_FLOATS:
-        cfg = _tiny(512, settings["model"]["head"]["anchors"], len(classes))
+        cfg = _tiny(512, settings.model.head.anchors, len(classes))
     elif not cfg and floats == COCO_FLOATS:
-        settings["model"]["size"] = COCO_SIZE
+        settings = settings.with_values({"model.size": COCO_SIZE})
     if cfg:
-        settings = paper_settings(classes, "model=yolov2", "backbone=cfg")
-        settings["backbone"]["layers"] = cfg.layers
-        settings["model"] |= {"size": cfg.size, "strides": [cfg.stride]}
-        settings["model"]["head"] |= {"anchors": cfg.anchors, "channels": None, "passthrough_channels": None}
+        network = {"backbone.layers": cfg.layers, "model.size": cfg.size, "model.strides": [cfg.stride]}
+        head = {"model.head.anchors": cfg.anchors, "model.head.channels": None, "model.head.passthrough_channels": None}
+        settings = paper_settings(classes, "model=yolov2", "backbone=cfg").with_values(network | head)
     model = build_model(settings, classes)
     load_darknet_weights(model, path)
     return model

@@ -36,10 +36,10 @@ def from_ssd_file(path: Path, names: list[str] | None = None) -> Detector:
 
     settings = paper_settings(classes, "model=ssd300", priors_of="coco" if from_torchvision else None)
     if from_torchvision:
-        settings["model"]["head"]["background_logits"] = len(background)
-        settings["model"]["postprocessing"]["clip_first"] = True
+        its_ways = {"model.head.background_logits": len(background), "model.postprocessing.clip_first": True}
+        settings = settings.with_values(its_ways)
     try:
-        backbone = VGG16(settings["model"]["strides"])
+        backbone = VGG16(settings.model.strides)
         backbone.load_caffe_layers({key.removeprefix("vgg."): value for key, value in state.items()})
         model = build_model(settings, classes, backbone=backbone)
         _load_head(model.head, state, background + [logit for logit in logits if logit not in background])

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from detector.interop import from_darknet as yolov2
+from detector.errors import DetectorError
+from detector.interop import from_darknet
 from detector.interop.from_ssd import from_ssd_file
 from detector.models.backbones.darknet import WEIGHTS_HOSTS
-from detector.models.checkpoint import make_checkpoint, write_checkpoint
+from detector.models.checkpoint import Checkpoint, make_checkpoint, read_checkpoint, write_checkpoint
 from detector.models.detector import Detector
 from detector.models.weights.darknet import read_darknet_floats
 from detector.models.weights.files import weights_folder
@@ -34,7 +35,8 @@ class Published:
 def _darknet(file: str, floats: int) -> Published:
     """Their authors publish no checksums, so the header and the exact length stand in."""
     licence = "Joseph Redmon's, from Darknet, which is in the public domain"
-    return Published(file, WEIGHTS_HOSTS, partial(read_darknet_floats, count=floats), yolov2.from_darknet, licence)
+    verify = partial(read_darknet_floats, count=floats)
+    return Published(file, WEIGHTS_HOSTS, verify, from_darknet.from_darknet, licence)
 
 
 PUBLISHED = {
@@ -45,14 +47,28 @@ PUBLISHED = {
         from_ssd_file,
         "torchvision's, under the BSD 3-Clause licence",
     ),
-    "yolov2-voc": _darknet("yolov2-voc.weights", yolov2.VOC_FLOATS),
-    "yolov2-coco": _darknet("yolov2.weights", yolov2.COCO_FLOATS),
-    "yolov2-tiny-voc": _darknet("yolov2-tiny-voc.weights", yolov2.TINY_VOC_FLOATS),
-    "yolov2-tiny-coco": _darknet("yolov2-tiny.weights", yolov2.TINY_COCO_FLOATS),
+    "yolov2-voc": _darknet("yolov2-voc.weights", from_darknet.VOC_FLOATS),
+    "yolov2-coco": _darknet("yolov2.weights", from_darknet.COCO_FLOATS),
+    "yolov2-tiny-voc": _darknet("yolov2-tiny-voc.weights", from_darknet.TINY_VOC_FLOATS),
+    "yolov2-tiny-coco": _darknet("yolov2-tiny.weights", from_darknet.TINY_COCO_FLOATS),
 }
 
 
-def published_checkpoint(name: str) -> Path:
+def is_published_name(name: object) -> bool:
+    return str(name) in PUBLISHED and not Path(str(name)).is_file()
+
+
+def open_checkpoint(name: object) -> Checkpoint:
+    """What `checkpoint=` names: a file, or a published detector."""
+    if name is None:
+        raise DetectorError("Name a model with checkpoint=FILE.")
+    path = _converted(str(name)) if is_published_name(name) else Path(str(name)).expanduser()
+    if not path.exists() and len(path.parts) == 1 and not path.suffix:
+        raise DetectorError(f"There is no file {path}. The published detectors are {', '.join(PUBLISHED)}.")
+    return read_checkpoint(path)
+
+
+def _converted(name: str) -> Path:
     entry, path = PUBLISHED[name], weights_folder() / f"detector-{name}-{CONVERSION}.pt"
     log.info("%s is %s. The pictures that it was trained on have terms of their own.", name, entry.licence)
     if not path.exists():

@@ -59,7 +59,7 @@ def _sections(model: Detector) -> list[Section]:
         layers += [*_layers(head.passthrough), ("reorg", {"stride": 2}), ("route", {"layers": "-1,-4"})]
         layers += _layers(head.merge)
     layers += _layers(head.predictor)
-    anchors = model.settings["model"]["head"]["anchors"]
+    anchors = model.settings.model.head.anchors
     region = {
         "anchors": ", ".join(f"{float(width)},{float(height)}" for width, height in anchors),
         "classes": len(model.classes),

@@ -1,43 +1,40 @@
-"""A detector from its settings."""
+"""A detector and its loss, from their settings."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, cast
 
+from torch import nn
+
+from detector.errors import DetectorError
 from detector.models.backbones.base import Backbone
-from detector.models.detector import Detector
+from detector.models.detector import Detector, Head
+from detector.models.pyramid.loss import IoUAwareLoss
 from detector.models.pyramid.neck import TopDownNeck
-from detector.preprocessing import Preprocessing, Resize, Size
-from detector.ranges import NonNegativeInt, PositiveInt
-from detector.settings.parts import Settings, build
+from detector.models.ssd.loss import MultiBoxLoss
+from detector.preprocessing import Preprocessing, width_height
+from detector.settings.parts import BACKBONE_KEYS, build, locate
+from detector.settings.value import Settings
 
 
-class BackboneKeys(TypedDict):
-    """The keys under `backbone` that are not arguments of its class."""
-
-    weights: str | None
-    frozen_stages: NonNegativeInt
-    frozen_norms: bool
+def training_wh(model: Settings) -> tuple[int, int]:
+    """The width and height of what the network sees in training."""
+    return width_height(model.window or model.size)
 
 
-class NeckKeys(TypedDict):
-    channels: PositiveInt | None
-    strides: list[PositiveInt] | None
+def head_strides(model: Settings) -> Sequence[int]:
+    """The strides of the feature maps that the head is given."""
+    return (model.neck.channels and model.neck.strides) or model.strides
 
 
-class ModelKeys(TypedDict):
-    size: Size
-    window: Size | None
-    tile: Size | None
-    neck: NeckKeys
-    resize: Resize
-    strides: list[PositiveInt]
+def head_class(model: Settings) -> type[Head]:
+    return cast(type[Head], locate(model.head._target_))
 
 
-class Architecture(TypedDict):
-    backbone: BackboneKeys
-    model: ModelKeys
+def prior_keys(model: Settings) -> list[str]:
+    """The dotted keys that the model's head can fit to the data."""
+    return [f"model.head.{key}" for key in head_class(model).prior_keys]
 
 
 def build_model(
@@ -53,20 +50,31 @@ def build_model(
     normalization: the input's `mean` and `std`, if they are not the backbone's own.
     backbone: one to use in place of the described one.
     """
-    model = settings["model"]
+    model = settings.model
     if backbone is None:
-        backbone = build(settings["backbone"], without=[*BackboneKeys.__annotations__], strides=model["strides"])
-    if pretrained and (weights := settings["backbone"]["weights"]) is not None:
+        if "backbone._target_" not in settings:
+            raise DetectorError("The backbone names no class. If it is your own, add --config-dir and its option.")
+        backbone = build(settings.backbone, without=BACKBONE_KEYS, strides=[*model.strides])
+    if pretrained and (weights := settings.backbone.weights) is not None:
         backbone.load_pretrained(None if weights == "default" else Path(weights).expanduser())
     mean, std = backbone.mean, backbone.std
     if normalization:
         mean, std = tuple(normalization["mean"]), tuple(normalization["std"])
-    preprocessing = Preprocessing(model["size"], model["resize"], mean, std)
-    head, postprocessing = partial(build, model["head"]), build(model["postprocessing"])
-    neck = None
-    if channels := model.get("neck", {}).get("channels"):
-        in_channels = [shape[0] for shape in backbone.feature_shapes(model["size"])]
-        neck = TopDownNeck(model["strides"], in_channels, model["neck"]["strides"] or model["strides"], channels)
-    detector = Detector(backbone, head, classes, preprocessing, postprocessing, settings, neck, model.get("window"))
-    detector.resize_input(model["size"], model.get("tile"))
+    preprocessing = Preprocessing(model.size, model.resize, mean, std)
+    head, postprocessing, neck = partial(build, model.head), build(model.postprocessing), None
+    if model.neck.channels:
+        in_channels = [shape[0] for shape in backbone.feature_shapes(model.size)]
+        neck = TopDownNeck(model.strides, in_channels, head_strides(model), model.neck.channels)
+    detector = Detector(backbone, head, classes, preprocessing, postprocessing, settings, neck, model.window)
+    detector.resize_input(model.size, model.tile)
     return detector
+
+
+def build_loss(loss: Settings) -> nn.Module:
+    """The loss that `model.loss` describes. `iou_aware` mixes IoUAwareLoss into MultiBoxLoss or a subclass of it."""
+    part: Any = locate(loss._target_)
+    if loss.get("iou_aware") and not issubclass(part, IoUAwareLoss):
+        if not issubclass(part, MultiBoxLoss):
+            raise DetectorError(f"model.loss.iou_aware is for MultiBoxLoss and its subclasses, not {part.__name__}.")
+        part = type(part.__name__, (IoUAwareLoss, part), {"__module__": part.__module__})
+    return build({**loss, "_target_": part}, without=["iou_aware"])

@@ -21,20 +21,20 @@ from detector.errors import DetectorError
 from detector.models.backbones.base import Backbone
 from detector.models.building import build_model
 from detector.models.detector import Detector
-from detector.models.migrations import from_format_1
+from detector.models.migrations import migrated
 from detector.models.weights.files import read_torch_file
 from detector.runtime.files import atomic_write
-from detector.settings.parts import Settings, rename_parts, stored_name
+from detector.settings.parts import rename_parts, stored_name
+from detector.settings.value import Settings
 
-FORMAT_VERSION = 2
-PUBLISHED_NAMES = ("ssd300-coco", "yolov2-voc", "yolov2-coco", "yolov2-tiny-voc", "yolov2-tiny-coco")
+FORMAT_VERSION = 3
 Checkpoint = dict[str, Any]
 
 
 def make_checkpoint(model: Detector, /, **about: Any) -> Checkpoint:
     return {
         "format_version": FORMAT_VERSION,
-        "settings": rename_parts(model.settings, stored_name),
+        "settings": rename_parts(model.settings, stored_name).to_dict(),
         "model": {"classes": model.classes, "mean": model.preprocessing.mean, "std": model.preprocessing.std},
         "weights": model.state_dict(),
         "about": about,
@@ -49,18 +49,8 @@ def write_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         file.write(content.getbuffer())
 
 
-def is_published_name(path: str | Path) -> bool:
-    return str(path) in PUBLISHED_NAMES and not Path(path).is_file()
-
-
 def read_checkpoint(path: Path) -> Checkpoint:
-    """In the present format, and with its `path` added for messages. `path` may be a published detector's name."""
-    if is_published_name(path):
-        from detector.interop.published import published_checkpoint  # It builds on this module.
-
-        path = published_checkpoint(str(path))
-    if not path.exists() and len(path.parts) == 1 and not path.suffix:
-        raise DetectorError(f"There is no file {path}. The published detectors are {', '.join(PUBLISHED_NAMES)}.")
+    """In the present format, with its `settings` as Settings, and with its `path` added for messages."""
     if path.is_dir():
         raise DetectorError(f"{path} is a folder. Name a checkpoint in it, such as {path / 'last.pt'}.")
     advice = "`python -m detector convert` makes one from the weights of Darknet, ssd.pytorch or torchvision."
@@ -75,8 +65,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
             "Upgrade detector."
         )
     with _blamed_on(path):
-        if checkpoint["format_version"] == 1:
-            checkpoint = from_format_1(checkpoint)
+        checkpoint = migrated(checkpoint)
         for key in ("settings", "model", "weights", "about"):
             if not isinstance(checkpoint.get(key), dict):
                 raise DetectorError(f"it is damaged, and has no '{key}'.")
@@ -87,11 +76,11 @@ def read_checkpoint(path: Path) -> Checkpoint:
 def restore_model(checkpoint: Checkpoint, settings: Settings, backbone: Backbone | None = None) -> Detector:
     """The checkpoint's weights in the model that `settings` describe: in evaluation mode, on the CPU."""
     with _blamed_on(checkpoint["path"]):
-        as_trained = settings | {"model": settings["model"] | {"size": checkpoint["settings"]["model"]["size"]}}
+        as_trained = settings.with_values({"model.size": checkpoint["settings"].model.size})
         with _NoRandomWeights():
             model = build_model(as_trained, checkpoint["model"]["classes"], False, checkpoint["model"], backbone)
         model.load_state_dict(checkpoint["weights"])
-    model.resize_input(settings["model"]["size"], settings["model"].get("tile"))
+    model.resize_input(settings.model.size, settings.model.tile)
     return model.eval()
 
 

@@ -1,9 +1,10 @@
 """A detector as the engine sees it: a backbone, perhaps a neck, a head and what surrounds them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,7 +12,7 @@ from detector.models.backbones.base import Backbone
 from detector.models.tiles import BOXES_PER_DETECTION, lay_tiles
 from detector.preprocessing import Preprocessing, Size, width_height
 from detector.ranges import Fraction, PositiveInt
-from detector.settings.parts import Settings
+from detector.settings.value import Settings
 
 FeatureShapes = Sequence[Sequence[int]]  # Each feature map's channels, height and width, finest first.
 Decoding = Callable[[Tensor], tuple[Tensor, Tensor]]  # From images to their boxes and scores.
@@ -28,6 +29,14 @@ class Postprocessing:
     clip_first: bool = False  # Clip boxes to the input before NMS, as torchvision does. Caffe and Darknet clip after.
 
 
+class TrainingBoxes(NamedTuple):
+    """What a head needs to know to fit its priors."""
+
+    shapes: np.ndarray  # (M, 2): the width and height of each training box, in pixels of the input
+    strides: Sequence[int]  # Of the feature maps that the head is given.
+    size: tuple[int, int]  # The width and height of the inputs of training.
+
+
 class Head(nn.Module):
     """Turns a backbone's feature maps into raw outputs, and raw outputs into boxes and scores.
 
@@ -36,6 +45,18 @@ class Head(nn.Module):
     """
 
     shared_outputs = 5  # For each prior or anchor, the outputs that come before those of the classes.
+    prior_keys: tuple[str, ...] = ()  # The keys under `model.head` that `fit_priors` gives values for.
+    has_fixed_input = False  # Whether its layers suit only the input size that they were made for.
+
+    @classmethod
+    def choose_strides(cls, useful: list[int], deepest: int) -> list[int]:
+        """The maps to predict from, given those that the objects would use and the backbone's deepest."""
+        return useful
+
+    @classmethod
+    def fit_priors(cls, boxes: TrainingBoxes, settings: Mapping[str, Any], count: int | None) -> dict[str, Any]:
+        """Values for the head's `settings` that fit its priors to the boxes. `count` is how many a cell must have."""
+        return {}
 
     def box_shapes(self) -> Tensor:
         """(K, 2): the distinct widths and heights of its priors or anchors, as fractions of the input."""

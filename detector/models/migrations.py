@@ -1,8 +1,13 @@
 """Checkpoints of earlier formats, brought up to the present one as they are read."""
 
+import logging
 from typing import Any
 
-from detector.settings.parts import OWN, Settings, packaged_parts, rename_parts, unflatten
+from detector.datasets.labels import HOLD_OUT
+from detector.settings.parts import OWN, build, packaged_parts, rename_parts
+from detector.settings.value import Settings
+
+log = logging.getLogger(__name__)
 
 _FORMAT_1_CLASSES = {
     "vgg16": "VGG16",
@@ -15,10 +20,46 @@ _FORMAT_1_CLASSES = {
 _FORMAT_1_DATA = {"voc": "VOC", "voc07": "VOC", "coco": "COCO", "shapes": "Shapes"}
 
 
-def from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
+def migrated(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    for version, migrate in {1: _from_format_1, 2: _from_format_2}.items():
+        if checkpoint["format_version"] == version:
+            checkpoint = migrate(checkpoint) | {"format_version": version + 1}
+    return checkpoint
+
+
+def with_named_splits(stored: Settings, root: str) -> Settings:
+    """Stored settings whose splits mean today what they meant to the run. Only the data in `root` can tell.
+
+    Format 1, and format 2 under `split_rule: 1`, scored on test and chose best.pt on it too, and trained on val.
+    """
+    if "data.split_rule" not in stored:
+        return stored
+    stored = stored.without("data.split_rule")
+    labels = build(stored.data, root=root).read(["eval"], needs_images=False)
+    if (scored := labels.roles["eval"].name) == HOLD_OUT:
+        log.warning("This model's hold-out went by names alone. If the data has copies, today's hold-out differs.")
+        return stored
+    names = {"data.val": stored.data.eval or scored, "data.eval": stored.data.eval or scored}
+    if scored == "test" and "val" in labels.splits and stored.data.train is None:
+        names["data.train"] = [name for name in ("train", "val", "trainval") if name in labels.splits]
+    return stored.with_values(names)
+
+
+def _from_format_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """It stored the number of its rule for splits. Rule 2 is today's, and `with_named_splits` replaces rule 1."""
+    settings = Settings(checkpoint["settings"])
+    if settings.get("data.split_rule") == 2:
+        settings = settings.without("data.split_rule")
+    if settings.get("model.loss.iou_aware", False) is None:
+        settings = settings.with_values({"model.loss.iou_aware": False})
+    return checkpoint | {"settings": settings.to_dict()}
+
+
+def _from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
     """Format 1 kept its settings in three places: the model's description, `about`, and a run's `identity`."""
     model, about, training = checkpoint["model"], checkpoint["about"], checkpoint.get("training")
-    settings: Settings = {"choices": {group: about.get(group) for group in ("model", "backbone", "data")}, "model": {}}
+    choices = {group: about.get(group) for group in ("model", "backbone", "data")}
+    settings: dict[str, Any] = {"choices": choices, "model": {}, "fit": False}
     upgraded = {}
     if training:
         identity = dict(training["identity"])
@@ -31,13 +72,16 @@ def from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
     if model["backbone"]["name"] is not None:
         kept = {k: v for k, v in settings.get("backbone", {}).items() if k == "weights" or k.startswith("frozen_")}
         settings["backbone"] = _part(model["backbone"]) | kept
-    strides = settings.setdefault("backbone", {"_target_": f"{OWN}backbone"}).pop("strides", None) or about["strides"]
+    # Of a user's own backbone only a run stored the class. Otherwise its config, which `choices` names, gives it.
+    strides = settings.setdefault("backbone", {}).pop("strides", None) or about["strides"]
     starting_values = {key: settings["model"].get("head", {}).get(key) for key in ("output_std", "object_prior")}
     head = _part(model["head"]) | starting_values
     if "priors" in head:
         head["priors"] = {"_target_": "PriorBox", **head["priors"]}
+        settings["model"].setdefault("loss", {})["iou_aware"] = None
     preprocessing = model["preprocessing"]
     settings["model"] |= {"size": preprocessing["size"], "resize": preprocessing["resize"], "strides": strides}
+    settings["model"] |= {"window": None, "tile": None, "neck": {"channels": None, "strides": None}}
     settings["model"] |= {"head": head, "postprocessing": {"_target_": "Postprocessing", **model["postprocessing"]}}
 
     data = about.get("data_settings", {})
@@ -46,7 +90,6 @@ def from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
     elif data and about["data"] in _FORMAT_1_DATA:
         settings["data"] = {"_target_": _FORMAT_1_DATA[about["data"]], **data}
     return upgraded | {
-        "format_version": 2,
         "settings": settings,
         "model": {"classes": model["classes"], "mean": preprocessing["mean"], "std": preprocessing["std"]},
         "weights": checkpoint["weights"],
@@ -54,13 +97,15 @@ def from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _run_settings(identity: dict[str, Any], steps: int) -> Settings:
+def _run_settings(identity: dict[str, Any], steps: int) -> dict[str, Any]:
     # Keys that came later are given the values under which the run was trained.
-    later: Settings = {"loader.mosaic": None, "loader.mixup": None, "trainer.steps": steps, "trainer.epochs": None}
+    later: dict[str, Any] = dict.fromkeys(["loader.mosaic", "loader.mixup", "trainer.epochs"])
+    later["trainer.steps"] = steps
     if identity["model.loss._target_"] == "MultiBoxLoss":
         later |= {"model.loss.priors_per_box": None, "model.loss.localization_weight": 1.0}
-    return rename_parts(unflatten(later | identity), lambda name: name if name in packaged_parts() else OWN + name)
+    settings = Settings().with_values(later | identity)
+    return rename_parts(settings, lambda name: name if name in packaged_parts() else OWN + name).to_dict()
 
 
-def _part(description: dict[str, Any]) -> Settings:
+def _part(description: dict[str, Any]) -> dict[str, Any]:
     return {**description["arguments"], "_target_": _FORMAT_1_CLASSES[description["name"]]}

@@ -12,12 +12,12 @@ from detector.drawing import class_color, save_image, tile
 from detector.fitting.coverage import Coverage
 from detector.preprocessing import width_height
 from detector.reports.pictures import draw_truth, spread
-from detector.runtime.console import one_line
+from detector.text import one_line
 
 MAX_POINTS, MAX_IN_LEGEND = 20_000, 24
 
 
-def draw_audit(audit: Audit, coverage: Coverage, folder: Path) -> None:
+def draw_audit(audit: Audit, coverage: Coverage | None, folder: Path) -> None:
     index = audit.index
     colors = np.array([class_color(label) for label in range(len(index.classes))]).reshape(-1, 3) / 300
     counts = index.class_counts(np.ones(len(index.labels), bool))
@@ -30,7 +30,15 @@ def draw_audit(audit: Audit, coverage: Coverage, folder: Path) -> None:
     with warnings.catch_warnings(action="ignore"):  # Of scripts that the font lacks.
         figure.savefig(folder / "class_counts.png", dpi=110)
 
-    input_size = width_height(coverage.settings["model"]["size"])
+    if coverage:
+        _draw_box_sizes(coverage, counts, colors, folder)
+    if readable := np.flatnonzero(audit.readable).tolist():
+        save_image(tile([draw_truth(index, readable[n]) for n in spread(len(readable))]), folder / "samples.jpg")
+
+
+def _draw_box_sizes(coverage: Coverage, counts: np.ndarray, colors: np.ndarray, folder: Path) -> None:
+    index = coverage.index
+    input_size = width_height(coverage.settings.model.size)
     shown = slice(None, None, len(coverage.objects.shapes) // MAX_POINTS + 1)
     figure = Figure((8, 6.5), layout="constrained")
     axes = figure.subplots()
@@ -48,6 +56,3 @@ def draw_audit(audit: Audit, coverage: Coverage, folder: Path) -> None:
         text.set_parse_math(False)
     with warnings.catch_warnings(action="ignore"):
         figure.savefig(folder / "box_sizes.png", dpi=110)
-
-    if readable := np.flatnonzero(audit.readable).tolist():
-        save_image(tile([draw_truth(index, readable[n]) for n in spread(len(readable))]), folder / "samples.jpg")

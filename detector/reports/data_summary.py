@@ -20,7 +20,7 @@ from detector.runtime.console import render
 log = logging.getLogger(__name__)
 
 
-def report_audit(audit: Audit, coverage: Coverage, advice: str | None, folder: Path) -> None:
+def report_audit(audit: Audit, coverage: Coverage | None, advice: str | None, folder: Path) -> None:
     """Writes check.json and the charts into `folder` and prints the findings. Errors in the data are then raised."""
     summary = audit.summary()
     (folder / "check.json").write_text(json.dumps(summary, indent=1))

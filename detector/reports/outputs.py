@@ -18,7 +18,7 @@ from detector.reports.page import Curves, write_report
 from detector.reports.pictures import prediction_sheet
 from detector.runtime.console import render
 from detector.runtime.files import atomic_write
-from detector.settings.parts import Settings
+from detector.settings.value import Settings
 from detector.structures import Detections
 
 log = logging.getLogger(__name__)
@@ -46,9 +46,9 @@ class EvaluationSettings:
 
 def subject_of(settings: Settings, source: object) -> str:
     """Says which model and data are scored. `source` is the checkpoint, or the files of detections."""
-    choices = settings["choices"]
+    choices = settings.choices
     model = f" ({choices['model']} on {choices['backbone']})" if choices.get("model") else ""
-    return f"{source}{model}, scored on {settings['data'].get('root', choices['data'])}"
+    return f"{source}{model}, scored on {settings.data.get('root', choices['data'])}"
 
 
 def write_evaluation(

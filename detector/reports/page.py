@@ -14,7 +14,7 @@ from detector.evaluation.metrics import COLUMNS, HEADLINES, Metrics, format_figu
 from detector.evaluation.suspects import Suspect, describe
 from detector.images import ImageError
 from detector.reports.pictures import draw_close_up, draw_detections, draw_truth
-from detector.runtime.console import printable
+from detector.text import printable
 
 # For each chart's title, its points in order: a "step" and a value for each line.
 Curves = dict[str, list[dict[str, float]]]

@@ -1,14 +1,12 @@
 """Choosing a device, and the precision that suits it."""
 
-from typing import Literal
-
 import torch
 
 from detector.errors import DetectorError
+from detector.ranges import Precision
 from detector.runtime.gpus import machine_has_gpu, require_cuda, require_kernels
 from detector.runtime.ranks import current_process
 
-Precision = Literal["auto", "fp32", "bf16", "fp16"]
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 

@@ -6,7 +6,8 @@ from typing import Any, get_type_hints, is_typeddict
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from detector.errors import DetectorError, suggest
-from detector.settings.parts import Settings, locate, signature
+from detector.settings.parts import locate, signature, takes_any_key
+from detector.settings.value import AUTO, Settings
 
 # What a value must be, for each of pydantic's kinds of error whose own words are Python's rather than a user's.
 _REQUIREMENTS = {
@@ -26,35 +27,46 @@ _REQUIREMENTS = {
 }
 
 
-def check(node: Settings, declared: Any = None, prefix: str = "") -> None:
-    """Raises DetectorError at the first wrong value.
+class UnknownKey(DetectorError):
+    def __init__(self, key: str, cause: str) -> None:
+        super().__init__(key, cause)
+        self.key, self.cause = key, cause
+
+    def __str__(self) -> str:
+        return f"{self.key} {self.cause}"
+
+
+def check(node: Settings, declared: Any = None, prefix: str = "", unfitted: bool = False) -> None:
+    """Raises DetectorError at the first wrong value, or key that nothing reads.
 
     A key's type is the annotation of the argument that it becomes. For the few keys that become no part's argument,
-    it is given by `declared`, a TypedDict.
+    it is given by `declared`, a TypedDict. While settings are `unfitted`, any value may be `auto`.
     """
     annotations = get_type_hints(declared, include_extras=True) if is_typeddict(declared) else {}
     if "_target_" in node:
         annotations = _arguments_of(node, prefix, annotations) | annotations
+    elif annotations and (unread := [key for key in node if key not in annotations]):
+        raise DetectorError(f"Nothing reads the setting {prefix}{unread[0]}. {suggest(str(unread[0]), annotations)}")
     for key, value in node.items():
-        parts = [entry for entry in value if isinstance(entry, dict)] if isinstance(value, list) else []
-        if isinstance(value, dict):
-            check(value, annotations.get(key), f"{prefix}{key}.")
+        parts = [entry for entry in value if isinstance(entry, Settings)] if isinstance(value, tuple) else []
+        if isinstance(value, Settings):
+            check(value, annotations.get(key), f"{prefix}{key}.", unfitted)
         elif parts:
             for number, part in enumerate(parts):
                 check(part, prefix=f"{prefix}{key}.{number}.")
-        elif key in annotations:
+        elif key in annotations and not (unfitted and value == AUTO):
             _check_value(f"{prefix}{key}", value, annotations[key])
 
 
 def _arguments_of(node: Settings, prefix: str, declared: dict[str, Any]) -> dict[str, Any]:
     """The annotations of a part's arguments. The part must take every key that is not declared."""
-    part = locate(node["_target_"])
+    part = locate(node._target_)
     if part.__module__.startswith("albumentations."):
         return {}  # It checks its own arguments, and takes more than it annotates.
     parameters = signature(part).parameters
-    if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values()):
+    if not takes_any_key(part):
         for key in sorted(node.keys() - {"_target_", *parameters, *declared}):
-            raise DetectorError(f"{prefix}{key} is no setting of {part.__name__}. {suggest(key, parameters)}")
+            raise UnknownKey(f"{prefix}{key}", f"is no setting of {part.__name__}. {suggest(key, parameters)}")
     return {key: value.annotation for key, value in parameters.items() if value.annotation is not value.empty}
 
 
@@ -72,5 +84,6 @@ def _check_value(key: str, value: Any, annotation: Any) -> None:
             for fault in error.errors()
         }
         wrong = json.dumps(next(iter(requirements.values())), ensure_ascii=False)
+        advice = " With fit=true, fitting fills in the keys that docs/fitting.md lists." if value == AUTO else ""
         subject = key if wrong == text else f"In {key}, an entry"
-        raise DetectorError(f"{subject} must be {' or '.join(requirements)}, not {wrong}.") from None
+        raise DetectorError(f"{subject} must be {' or '.join(requirements)}, not {wrong}.{advice}") from None

@@ -1,15 +1,14 @@
 """What was typed."""
 
 import argparse
+import json
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from detector.errors import DetectorError
@@ -70,16 +69,18 @@ class Command:
             groups.setdefault(path.parent.name, []).append(path.stem)
         return groups
 
-    def config_loader(self) -> ConfigLoaderImpl:
-        """Hydra's, without the global state of its public entry points."""
-        search_path = create_config_search_path(str(CONFIG_FOLDER))
-        if self.config_dir:
-            search_path.prepend("command-line", f"file://{self.config_dir}", anchor="schema")
-        return ConfigLoaderImpl(search_path)
+    def is_choice(self, override: str) -> bool:
+        """Whether it chooses among config files, as `model=ssd300` does, and sets no value."""
+        return key_of(override) in (*self.groups, "hydra.searchpath")
 
-    def with_own_parts_only(self, verb: str) -> "Command":
+    def with_choices_and(self, *keys: str) -> "Command":
+        """The command without the overrides of any other keys."""
+        return replace(self, overrides=tuple(o for o in self.overrides if self.is_choice(o) or key_of(o) in keys))
+
+    def naming_own_parts(self, verb: str) -> "Command":
         """A command of another verb with just what names a user's own classes."""
-        return replace(self, verb=verb, overrides=tuple(o for o in self.overrides if key_of(o) == "backbone"))
+        keys = ("backbone", "backbone._target_", "model.head._target_")
+        return replace(self, verb=verb, overrides=tuple(o for o in self.overrides if key_of(o) in keys))
 
     def with_paths(self, **paths: object) -> "Command":
         others = (override for override in self.overrides if key_of(override) not in paths)
@@ -88,6 +89,12 @@ class Command:
 
 def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
+
+
+def as_overrides(values: Mapping[str, object]) -> str:
+    """Dotted keys and their values, as a shell takes them."""
+    texts = (key + "=" + json.dumps(value, separators=(",", ":")).replace('"', "") for key, value in values.items())
+    return " ".join(f"'{text}'" if "[" in text else text for text in texts)
 
 
 def escaped(text: str) -> str:

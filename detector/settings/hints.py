@@ -1,14 +1,14 @@
 """Help: the keys that people use, and what a mistyped argument should have been."""
 
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 import yaml
 
 from detector.errors import DetectorError, suggest
 from detector.settings.command import Command, key_of
-from detector.settings.parts import CONFIG_FOLDER, Settings
+from detector.settings.parts import CONFIG_FOLDER
+from detector.settings.value import Settings
 
 # What other trainers call our settings. Of several keys, the first that the verb has is meant.
 SYNONYMS = {
@@ -32,23 +32,11 @@ RESUMING = "To resume a run, name its folder with output_dir=FOLDER. It needs no
 def help_text(command: Command, settings: Settings) -> str:
     """One screen of the verb's common keys, and then every option and every key with its value."""
     screens = yaml.safe_load((Path(__file__).parent / "help.yaml").read_bytes())
-    groups = "".join(f"{group}: {', '.join(command.groups[group])}\n" for group in sorted(settings.pop("choices")))
+    groups = "".join(f"{group}: {', '.join(command.groups[group])}\n" for group in sorted(settings.choices))
     return (
         f"{screens[command.verb]}\nEvery option and setting follows. The files in {CONFIG_FOLDER} say what each does."
-        f"\n\n{groups}\n{as_yaml(settings)}"
+        f"\n\n{groups}\n{settings.without('choices').to_yaml()}"
     )
-
-
-def as_yaml(settings: Settings) -> str:
-    """With each list of numbers on one line."""
-
-    class Dumper(yaml.SafeDumper):
-        def represent_list(self, data: Iterable[object]) -> yaml.SequenceNode:
-            inline = not any(isinstance(entry, dict) for entry in data)
-            return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=inline)
-
-    Dumper.add_representer(list, Dumper.represent_list)
-    return yaml.dump(settings, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 
 def refuse_malformed(command: Command) -> None:
@@ -60,10 +48,8 @@ def refuse_malformed(command: Command) -> None:
                 raise DetectorError(_for_unknown_option(command, key, value))
         elif key == "model" and command.verb == "convert":
             raise DetectorError("Name the file with weights=FILE. It says which model it is.")
-        elif key == "model" and command.config_dir:
-            path = command.config_dir / f"model/{value}.yaml"
-            if path.exists() and not re.match(r"\s*# *@package +_global_", path.read_text("utf-8", "replace")):
-                raise DetectorError(f"{path} must begin with the line `# @package _global_`, in UTF-8 with no BOM.")
+        elif re.match("hydra[./]", key) and not (command.is_sweep or key == "hydra.searchpath"):
+            raise DetectorError(f"{key} is read only by a sweep, which -m starts. A run's folder is output_dir.")
 
 
 def for_unreadable(text: str, keys: list[str]) -> str:
@@ -90,12 +76,19 @@ def for_flag(command: Command, flag: str, keys: list[str]) -> str:
     return f"There is no flag {flag}: settings are written key=value. {advice}"
 
 
+def for_published_key(key: str) -> str:
+    return (
+        f"{key} is a setting of the published network, and this run would train one that is fitted to the data. "
+        "To train the published network, add fit=false."
+    )
+
+
 def for_unknown_key(command: Command, key: str, keys: list[str]) -> str:
     if key.rpartition(".")[2] == "resume":
         return f"There is no setting '{key}'. {RESUMING}"
     group, name, nearest = key.partition(".")[0], key.rpartition(".")[2], _nearest(key, keys)
     if not nearest and group in ("data", "model"):
-        for path in sorted((CONFIG_FOLDER / group).glob("*.yaml")):
+        for path in sorted((CONFIG_FOLDER / {"model": "model/published"}.get(group, group)).glob("*.yaml")):
             if f"  {name}:" in path.read_text():
                 return f"There is no setting '{key}' here. {group}={path.stem} has one called {name}."
     hint = f"Did you mean {nearest}?" if nearest else suggest(key, [*keys, *command.groups])
@@ -116,8 +109,6 @@ def _for_unknown_option(command: Command, group: str, option: str) -> str:
         return f"{mistake} A trained model is named with checkpoint={option}"
     if group == "data" and (re.search(r"[/\\.]", option) or Path(option).exists()):
         return f"{mistake} Your own data is named with data=custom data.root={option}"
-    if group == "recipe" and option.startswith("earlier/"):
-        return f"{mistake} A stored run resumes with no recipe=, and CHANGELOG.md has the overrides for a new one."
     if "," in option:
         return f"{mistake} Add -m to run each of several options."
     starting_so = [name for name in options if option and name.startswith(option.lower())]

@@ -8,22 +8,22 @@ import importlib
 import inspect
 import re
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from detector.errors import DetectorError
-
-Settings = dict[str, Any]
+from detector.settings.value import Settings
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIG_FOLDER = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+BACKBONE_KEYS = ("weights", "frozen_stages", "frozen_norms")  # Every backbone has these, beside its arguments.
 OWN = "own:"  # Starts the stored name of a class from outside this package.
 
 
-def build(node: Settings, /, without: Sequence[str] = (), **arguments: Any) -> Any:
+def build(node: Mapping[str, Any], /, without: Sequence[str] = (), **arguments: Any) -> Any:
     """Calls a node's `_target_` with its other keys, parts within them built first, and with `arguments`."""
     part = locate(node["_target_"])
     arguments = {key: _built(value) for key, value in node.items() if key not in ("_target_", *without)} | arguments
@@ -72,6 +72,19 @@ def signature(function: Callable[..., Any]) -> inspect.Signature:
     return inspect.Signature(parameters)
 
 
+def inherited_by(target: str, node: Settings) -> dict[str, Any]:
+    """The settings of a part that stay when another class takes its place: all for a subclass, else those it takes."""
+    old, new = locate(node._target_), locate(target)
+    if isinstance(old, type) and isinstance(new, type) and issubclass(new, old):
+        return dict(node)
+    taken = {*signature(new).parameters, *(signature(old).parameters if takes_any_key(new) else ()), *BACKBONE_KEYS}
+    return {key: value for key, value in node.items() if key in taken}
+
+
+def takes_any_key(part: Callable[..., Any]) -> bool:
+    return any(parameter.kind == parameter.VAR_KEYWORD for parameter in signature(part).parameters.values())
+
+
 def stored_name(target: str) -> str:
     module, _, name = target.rpartition(".")
     return OWN + name if module and module.partition(".")[0] != "detector" else name
@@ -79,15 +92,16 @@ def stored_name(target: str) -> str:
 
 def rename_parts(value: Any, rename: Callable[[str], str]) -> Any:
     """A copy of some settings, with `rename` applied to every `_target_`."""
-    if isinstance(value, dict):
-        return {key: rename(str(v)) if key == "_target_" else rename_parts(v, rename) for key, v in value.items()}
+    if isinstance(value, Mapping):
+        return Settings({k: rename(str(v)) if k == "_target_" else rename_parts(v, rename) for k, v in value.items()})
     return [rename_parts(entry, rename) for entry in value] if isinstance(value, list | tuple) else value
 
 
-def parts_named_in(folders: Iterable[Path]) -> dict[str, str]:
-    """The import path of each part that the configs in these folders name, by its stored name."""
-    texts = (path.read_text("utf-8", "replace") for folder in folders for path in sorted(folder.rglob("*.yaml")))
-    return {stored_name(path): path for text in texts for path in re.findall(r"_target_: *['\"]?(\w+\.[\w.]+)", text)}
+def parts_named_in(folders: Iterable[Path], overrides: Iterable[str] = ()) -> dict[str, str]:
+    """The import path of each part that these overrides or the configs in these folders name, by its stored name."""
+    files = (path.read_text("utf-8", "replace") for folder in folders for path in sorted(folder.rglob("*.yaml")))
+    paths = re.findall(r"_target_[:=] *['\"]?(\w+\.[\w.]+)", "\n".join([*files, *overrides]))
+    return {stored_name(path): path for path in paths}
 
 
 @cache
@@ -95,29 +109,10 @@ def packaged_parts() -> dict[str, str]:
     return parts_named_in([CONFIG_FOLDER])
 
 
-def flatten(settings: Settings, prefix: str = "") -> Settings:
-    """Nested dictionaries as one, with dotted keys."""
-    flat: Settings = {}
-    for key, value in settings.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
-    return flat
-
-
-def unflatten(flat: Settings) -> Settings:
-    settings: Settings = {}
-    for key, value in flat.items():
-        *parents, name = key.split(".")
-        node = settings
-        for parent in parents:
-            node = node.setdefault(parent, {})
-        node[name] = value
-    return settings
-
-
 def _built(value: Any) -> Any:
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return build(value) if "_target_" in value else {key: _built(entry) for key, entry in value.items()}
-    return [_built(entry) for entry in value] if isinstance(value, list) else value
+    return [_built(entry) for entry in value] if isinstance(value, list | tuple) else value
 
 
 @contextmanager

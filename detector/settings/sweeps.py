@@ -14,7 +14,8 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
 from detector.errors import DetectorError
-from detector.settings.command import Command
+from detector.settings.command import Command, key_of
+from detector.settings.configs import config_loader
 from detector.settings.resolving import resolve
 
 
@@ -22,11 +23,14 @@ def sweep[Outcome](command: Command, job: Callable[[Command], Outcome], default_
     """Each job gets a numbered folder within output_dir."""
     if "output_dir" not in command.typed:
         command = command.with_paths(output_dir=default_folder)
-    hydra = Hydra(command.verb, command.config_loader())
+    hydra = Hydra(command.verb, config_loader(command))
     GlobalHydra.instance().initialize(hydra)
     try:
-        resolve(replace(command, overrides=tuple(map(_first_of_sweep, command.overrides))))  # For its hints.
-        batches = hydra.multirun(command.config_name, partial(_run, command, job), [*command.overrides])
+        of_jobs = [text for text in command.overrides if command.is_choice(text) or key_of(text)[:5] != "hydra"]
+        resolve(replace(command, overrides=tuple(map(_first_of_sweep, of_jobs))))  # For its hints.
+        # Hydra only lists the jobs. It knows no fitted or stored keys, so `++` keeps it from refusing them.
+        forced = [f"++{text}" if text in of_jobs and _sets_value(command, text) else text for text in command.overrides]
+        batches = hydra.multirun(command.config_name, partial(_run, command, job), forced)
     except HydraException as error:
         raise DetectorError("\n".join(str(error).splitlines()[:6])) from error
     finally:
@@ -35,10 +39,15 @@ def sweep[Outcome](command: Command, job: Callable[[Command], Outcome], default_
 
 
 def _run[Outcome](command: Command, job: Callable[[Command], Outcome], _: DictConfig) -> Outcome:
-    hydra = HydraConfig.get()
+    hydra, added = HydraConfig.get(), {key_of(text) for text in command.overrides if text.startswith("++")}
     overrides = cast(Any, OmegaConf.to_container(hydra.overrides.task))  # As typed, and not interpolated.
+    overrides = [text if key_of(text) in added else text.removeprefix("++") for text in overrides]
     command = replace(command, overrides=tuple(overrides), is_sweep=False)
     return job(command.with_paths(output_dir=hydra.runtime.output_dir))
+
+
+def _sets_value(command: Command, text: str) -> bool:
+    return not (command.is_choice(text) or text.startswith(("+", "~")))
 
 
 def _first_of_sweep(text: str) -> str:

@@ -14,7 +14,7 @@ from torch.utils.tensorboard.summary import hparams
 from detector.drawing import draw_boxes, tile
 from detector.evaluation.metrics import HEADLINES, Metrics
 from detector.runtime.console import SECONDS_BETWEEN_LINES, console
-from detector.settings.parts import Settings, flatten
+from detector.settings.value import Settings, plain
 from detector.structures import Batch
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ class RunLog:
 
     def hyperparameters(self, settings: Settings, metrics: list[str]) -> None:
         """For TensorBoard's HParams table, which sets each run's settings beside the last values of these scalars."""
-        values = {k: v if isinstance(v, int | float) else repr(v).strip("'") for k, v in flatten(settings).items()}
+        values = {k: v if isinstance(v, int | float) else repr(plain(v)).strip("'") for k, v in settings.flat().items()}
         for summary in hparams(values, dict.fromkeys(metrics, 0)):
             self.board._get_file_writer().add_summary(summary)
 

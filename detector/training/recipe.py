@@ -43,7 +43,7 @@ class Recipe:
         if not (self.steps or self.epochs):
             raise DetectorError("The recipe needs a length: recipe.steps or recipe.epochs.")
 
-    def fit(
+    def schedule_for(
         self,
         num_images: int,
         batch_size: int,

@@ -1,4 +1,4 @@
-"""The training loop, from batch to checkpoint. `Trainer.fit` is all of it; step.py has the inside of one step."""
+"""The training loop, from batch to checkpoint. `Trainer.train` is all of it; step.py has the inside of one step."""
 
 import logging
 import time
@@ -70,7 +70,7 @@ class Trainer:
         self.logs: RunLog | None = None  # Only the main rank has one.
         log.info("On %s, with %d loader workers", self.update, self.workers)
 
-    def fit(self, folder: RunFolder, scoring: Scoring, stop: StopRequests) -> str | None:
+    def train(self, folder: RunFolder, scoring: Scoring, stop: StopRequests) -> str | None:
         """Trains to the end of the schedule; or saves, and returns why it stopped short."""
         steps, interval = self.schedule.steps, scoring.interval(self.schedule.steps, self.model)
         with ExitStack() as stack:

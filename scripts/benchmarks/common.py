@@ -12,15 +12,16 @@ import cv2
 import numpy as np
 import torch
 
-from detector.cli.train import training_batches
 from detector.datasets.index import DatasetIndex
 from detector.models.building import build_model
 from detector.models.detector import Detector
 from detector.runtime.devices import choose_device
 from detector.runtime.ranks import current_process
-from detector.settings.parts import Settings, build
+from detector.settings.parts import build
 from detector.settings.resolving import training_settings
+from detector.settings.value import Settings
 from detector.structures import Batch, Targets
+from detector.training.train import training_batches
 
 BATCHES = 4  # Different ones, since the most crowded image of a batch sets its padding.
 

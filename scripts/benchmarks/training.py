@@ -15,11 +15,13 @@ from torch import Tensor, nn
 from benchmarks import peers
 from benchmarks.common import Bench, Result, first_images, require_same
 from detector.boxes import area
-from detector.cli.train import training_batches
 from detector.datasets.index import DatasetIndex
 from detector.loading.loader import default_workers, load
+from detector.models.building import build_loss
 from detector.runtime.devices import autocast, choose_precision
-from detector.settings.parts import Settings, build
+from detector.settings.parts import build
+from detector.settings.value import Settings
+from detector.training.train import training_batches
 from detector.training.trainer import Trainer
 
 CHECKED_SAMPLES = 640
@@ -119,9 +121,9 @@ def _compare(
 def _train_ours(bench: Bench, overrides: list[str], warm_up: int) -> tuple[float, dict[str, Any]]:
     start, config, index = bench.now(), _config(bench, overrides, bench.network_batch), bench.train_split
     settings, recipe, model = build(config["trainer"]), build(config["recipe"]), bench.model(*overrides)
-    schedule = recipe.fit(len(index), settings.batch_size, lr=settings.lr)
+    schedule = recipe.schedule_for(len(index), settings.batch_size, lr=settings.lr)
     batches = training_batches(config, index, schedule.steps)
-    trainer = Trainer(model, build(config["model"]["loss"]), batches, recipe, schedule, settings)
+    trainer = Trainer(model, build_loss(config["model"]["loss"]), batches, recipe, schedule, settings)
     with closing(trainer.remaining_batches()) as stream:
         steps = map(trainer.learn, stream)
         next(steps)

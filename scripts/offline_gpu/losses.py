@@ -1,15 +1,18 @@
 """Builds and interprets the kernels of a loss alone, on random predictions and boxes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from detector.models import building
 from detector.models.ssd.output import SSDOutput
 from detector.models.yolov2.head import YoloOutput
 from detector.runtime.devices import PRECISIONS
-from detector.settings.parts import Settings, build
+from detector.settings.parts import build
 from detector.settings.resolving import training_settings
+from detector.settings.value import Settings
 from detector.structures import Targets
 from detector.training.compiling import compile_loss
 from offline_gpu.cards import Card
@@ -27,7 +30,7 @@ def build_loss(card: Card, overrides: Sequence[str]) -> str:
     settings, compiler = training_settings(*overrides), OfflineCompiler(card, unfilled_outputs)
     raw, arguments = _random_batch(settings["model"], card, [5] * settings["trainer"]["batch_size"], images_seen=0)
     with compiler.installed():
-        torch.autograd.grad(compile_loss(build(settings["model"]["loss"]))(**arguments).total, raw)
+        torch.autograd.grad(compile_loss(building.build_loss(settings["model"]["loss"]))(**arguments).total, raw)
     return f"the loss's {compiler.build()} kernels build"
 
 
@@ -35,7 +38,7 @@ def interpret_loss(card: Card, overrides: Sequence[str]) -> str:
     """Compares the terms, the normalizer and every element of the gradient, for a changing number of boxes."""
     torch.manual_seed(0)
     model, compiler = training_settings(*overrides)["model"], OfflineCompiler(card, interpret)
-    eager = build(model["loss"])
+    eager = building.build_loss(model.loss)
     # Inductor would pad the strides of saved tensors, but it is stopped before it can tell the backward graph so.
     with compiler.installed(), torch._inductor.config.patch(comprehensive_padding=False):
         compiled = compile_loss(eager)
@@ -52,7 +55,9 @@ def interpret_loss(card: Card, overrides: Sequence[str]) -> str:
     return f"the loss's {len(compiler.kernels())} interpreted kernels match eager"
 
 
-def _random_batch(model: Settings, card: Card, counts: Sequence[int], images_seen: int) -> tuple[Tensor, Settings]:
+def _random_batch(
+    model: Settings, card: Card, counts: Sequence[int], images_seen: int
+) -> tuple[Tensor, dict[str, Any]]:
     """Returns a network's raw values, which take the gradient, and the loss's arguments."""
 
     def raw_values(rows: int, std: float) -> Tensor:

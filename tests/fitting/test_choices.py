@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from detector.cli.fit import fit_to_data
-from detector.cli.train import training_batches
 from detector.fitting.mirrors import mirror_classes
 from detector.loading.sampler import balanced_images
 from detector.settings.command import Command
 from detector.settings.parts import build
 from detector.settings.resolving import resolve
+from detector.training.train import training_batches
 from tests.fitting.scenes import TINY, write_scenes
 from tests.helpers import cli, index_of, settings_of, write
 

@@ -3,9 +3,9 @@ import pytest
 import torch
 from PIL import Image
 
-from detector.cli.train import training_batches
 from detector.errors import DetectorError
 from detector.loading.augment.mixing import Mixing
+from detector.training.train import training_batches
 from tests.datasets.exports import custom
 from tests.helpers import settings_of, write
 

@@ -6,7 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from detector.models import geometry
-from detector.settings.parts import build
+from detector.models.building import build_loss
 from tests.helpers import model_of, random_images, targets_of
 
 
@@ -22,7 +22,7 @@ class LargestTensor(TorchDispatchMode):
 @pytest.mark.parametrize("overrides", [["model=ssd300"], ["model=ssd300", "recipe=fast"], ["model=yolov2"]], ids=str)
 def test_a_crowd_takes_little_memory_and_gives_the_same_loss(overrides, monkeypatch):
     model = model_of("backbone=tiny", *overrides)
-    output, loss = model(torch.zeros(2, *model.preprocessing.wh, 3)), build(model.settings["model"]["loss"])
+    output, loss = model(torch.zeros(2, *model.preprocessing.wh, 3)), build_loss(model.settings["model"]["loss"])
     sizes = {}
     for count in (30, 2000):
         targets = targets_of(random_images(np.random.default_rng(0), [count, 3]))

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
+from detector.models.building import build_loss
 from detector.models.yolov2.loss import YoloLoss
-from detector.settings.parts import build
 from tests.helpers import model_of, random_images, settings_of, targets_of
 
 SETUPS = [
@@ -22,7 +22,7 @@ SETUPS = [
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("overrides", SETUPS, ids=" ".join)
 def test_forward_loss_and_backward_need_no_values(overrides, compiled):
-    model, loss = model_of(*overrides).place(torch.device("meta")), build(settings_of(*overrides)["model"]["loss"])
+    model, loss = model_of(*overrides).place(torch.device("meta")), build_loss(settings_of(*overrides)["model"]["loss"])
     size = model.preprocessing.size
     targets = targets_of(random_images(np.random.default_rng(0), [3, 0]))
 

@@ -4,7 +4,8 @@ import sys
 import pytest
 from rich.text import Text
 
-from detector.runtime.console import console, printable, progress, render
+from detector.runtime.console import console, progress, render
+from detector.text import printable
 
 NAME = "a\x1b]0;title\x07\x1b[2J\x9b31m\udce9 [red]猫"
 

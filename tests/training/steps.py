@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from detector.models.building import build_loss
 from detector.settings.parts import build
 from detector.structures import Batch
 from detector.training.step import TrainingStep
@@ -24,5 +25,5 @@ def step_of(name, recipe=SGD, frozen_statistics=False, device="cpu", **options):
     overrides = "experiment=demo", f"model={name}", "model.size=64", "model.head.output_std=0.02"
     model = model_of(*overrides).place(torch.device(device)).train(not frozen_statistics)
     return TrainingStep(
-        model, build(settings_of(*overrides)["model"]["loss"]), recipe.build_optimizer(model), 5, **options
+        model, build_loss(settings_of(*overrides)["model"]["loss"]), recipe.build_optimizer(model), 5, **options
     )

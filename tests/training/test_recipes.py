@@ -12,7 +12,7 @@ VOC_IMAGES = 16_551
 def schedule_of(*overrides):
     config = settings_of(*overrides)
     settings = build(config["trainer"])
-    return settings.batch_size, build(config["recipe"]).fit(
+    return settings.batch_size, build(config["recipe"]).schedule_for(
         VOC_IMAGES, settings.batch_size, settings.steps, settings.epochs, settings.lr
     )
 

@@ -5,16 +5,18 @@ Detection", ICCV 2017, arXiv:1708.02002. So what is learnt from an object of one
 most when there are few objects to learn from.
 """
 
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
 
 import torch
 from annotated_types import MinLen
 from torch import Tensor, nn
 
 from detector.errors import DetectorError
-from detector.models.detector import FeatureShapes
+from detector.models.detector import FeatureShapes, TrainingBoxes
+from detector.models.pyramid.levels import across, stride_for
 from detector.models.ssd.output import PriorHead, SSDOutput
+from detector.models.yolov2.anchors import covering_anchors
 from detector.ranges import NonNegative, OpenFraction, Positive
 
 
@@ -24,6 +26,8 @@ class PyramidHead(PriorHead):
     shapes: the width and height of each prior in a cell, in cells of its own map.
     output_std, object_prior: as in SSDHead.
     """
+
+    prior_keys = ("shapes",)
 
     def __init__(
         self,
@@ -42,6 +46,12 @@ class PyramidHead(PriorHead):
         self.norms = nn.ModuleList(nn.BatchNorm2d(channels) for _ in feature_shapes)  # Maps differ in their statistics.
         self.predictors = nn.ModuleList([nn.Conv2d(channels, len(shapes) * self.outputs_per_prior, 3, padding=1)])
         self.initialize(feature_shapes, output_std, object_prior)
+
+    @classmethod
+    def fit_priors(cls, boxes: TrainingBoxes, settings: Mapping[str, Any], count: int | None) -> dict[str, Any]:
+        strides = stride_for(across(boxes.shapes)).clip(boxes.strides[0], boxes.strides[-1])
+        # Priors narrower than a cell would leave gaps between them, for an object to fall into.
+        return {"shapes": covering_anchors((boxes.shapes / strides[:, None]).clip(min=1), count, usual=3)}
 
     def lay_priors(self, feature_shapes: FeatureShapes, growth: Sequence[float]) -> Tensor:
         priors = []

@@ -4,17 +4,18 @@ See section 2.1 and figure 2 of Liu et al., "SSD: Single Shot MultiBox Detector"
 """
 
 import math
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from detector.errors import DetectorError
-from detector.models.detector import FeatureShapes
+from detector.models.detector import FeatureShapes, TrainingBoxes
 from detector.models.layers import RescalableConv
 from detector.models.ssd.output import PriorHead, SSDOutput
 from detector.models.ssd.priors import PriorBox
+from detector.models.ssd.scales import fit_scales
 from detector.ranges import NonNegative, NonNegativeInt, OpenFraction, Positive, PositiveInt
 
 
@@ -41,6 +42,9 @@ class SSDHead(PriorHead):
     object_prior: the probability of an object that each prior starts with, or None for equal logits.
     background_logits: more than one in torchvision's COCO model, which has logits for ids that no class has.
     """
+
+    prior_keys = ("priors.min_sizes", "priors.max_sizes")
+    has_fixed_input = True  # The extra layers end in a map of one cell.
 
     def __init__(
         self,
@@ -100,6 +104,12 @@ class SSDHead(PriorHead):
         # The sizes are stated for a square, and keep their shape in a rectangle of the same area.
         elongation = math.sqrt(self.trained_grid[1] / self.trained_grid[0])
         return torch.cat([centres, sizes / torch.tensor([growth[0] * elongation, growth[1] / elongation])], dim=1)
+
+    @classmethod
+    def fit_priors(cls, boxes: TrainingBoxes, settings: Mapping[str, Any], count: int | None) -> dict[str, Any]:
+        stated = settings["priors"]
+        fitted = fit_scales(boxes.shapes * stated["image_size"] / math.sqrt(math.prod(boxes.size)), stated, not count)
+        return {f"priors.{key}": value for key, value in fitted.items()}
 
     def _grids(self, feature_shapes: FeatureShapes) -> list[tuple[int, int]]:
         """Returns the height and width of every map: the backbone's, and then those of the extra layers."""

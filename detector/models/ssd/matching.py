@@ -5,6 +5,8 @@ See "Matching strategy" in section 2.2 of Liu et al., "SSD: Single Shot MultiBox
 Shapes: B images, G true boxes in each (padding included), P priors.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -12,6 +14,7 @@ from detector.boxes import iou
 from detector.models.geometry import few_at_a_time
 from detector.structures import Targets
 
+Assigner = Callable[[Targets, Tensor, float, int | None], Tensor]  # Anything that is called as `match_priors` is.
 UNMATCHED = -1
 MIN_THRESHOLD = 0.1  # A prior that overlaps a box by less than this hardly sees it.
 BIDDING_ROUNDS = 8  # A fixed number, so that no shape or loop depends on the data.

@@ -9,6 +9,24 @@ from detector.boxes import shape_iou
 from detector.errors import DetectorError
 
 RESTARTS, ROUNDS, MAX_SHAPES = 8, 100, 20_000
+MIN_COVERAGE = 0.3  # The IoU of shapes below which no prior or anchor counts as fitting an object.
+MAX_UNCOVERED = 0.02  # Of the objects.
+MAX_ANCHORS = 9
+
+
+def uncovered(shapes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+    """(M,): which of these widths and heights (M, 2) no anchor (K, 2) fits."""
+    return shape_iou(shapes, anchors).max(axis=1) < MIN_COVERAGE
+
+
+def covering_anchors(shapes: np.ndarray, count: int | None, usual: int) -> list[list[float]]:
+    """Returns `count` anchors; or given None the `usual` number, and more if many objects would have none that fits."""
+    distinct = len(np.unique(shapes, axis=0))
+    for tried in [count] if count else range(min(usual, distinct), min(MAX_ANCHORS, distinct) + 1):
+        anchors = fit_anchors(shapes, tried)
+        if uncovered(shapes, anchors).mean() <= MAX_UNCOVERED:
+            break
+    return anchors.round(2).clip(min=0.01).tolist()
 
 
 def mean_iou(shapes: np.ndarray, anchors: np.ndarray) -> float:

@@ -7,17 +7,18 @@ there are S = H x W x A slots.
 """
 
 import math
-from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from annotated_types import MinLen, MultipleOf
 from torch import Tensor, nn
 
 from detector.errors import DetectorError
-from detector.models.detector import FeatureShapes, Head
+from detector.models.detector import FeatureShapes, Head, TrainingBoxes
 from detector.models.geometry import bounded_exp, cxcywh_to_xyxy
 from detector.models.layers import DarknetConv, reorg
+from detector.models.yolov2.anchors import covering_anchors
 from detector.ranges import NonNegative, OpenFraction, Positive, PositiveInt
 
 
@@ -57,6 +58,7 @@ class YoloHead(Head):
     """
 
     anchors_wh: Tensor
+    prior_keys = ("anchors",)
 
     def __init__(
         self,
@@ -64,9 +66,9 @@ class YoloHead(Head):
         num_classes: int,
         anchors: Annotated[list[tuple[Positive, Positive]], MinLen(1)],
         channels: PositiveInt | None,
-        passthrough_channels: Annotated[PositiveInt, MultipleOf(4)] | None,
-        output_std: NonNegative | None,
-        object_prior: OpenFraction | None,
+        passthrough_channels: Annotated[PositiveInt, MultipleOf(4)] | None = None,
+        output_std: NonNegative | None = None,
+        object_prior: OpenFraction | None = None,
     ) -> None:
         super().__init__()
         self.has_passthrough = passthrough_channels is not None
@@ -89,6 +91,15 @@ class YoloHead(Head):
         if object_prior is not None:
             bias = self.predictor.get_parameter("bias").detach()
             bias.view(len(anchors), -1)[:, 4] = math.log(object_prior / (1 - object_prior))
+
+    @classmethod
+    def choose_strides(cls, useful: list[int], deepest: int) -> list[int]:
+        """YOLOv2 has one grid, and needs only one cell for an object."""
+        return [min(2 * useful[0], deepest)]
+
+    @classmethod
+    def fit_priors(cls, boxes: TrainingBoxes, settings: Mapping[str, Any], count: int | None) -> dict[str, Any]:
+        return {"anchors": covering_anchors(boxes.shapes / boxes.strides[-1], count, usual=5)}
 
     def resize_input(self, feature_shapes: FeatureShapes, growth: Sequence[float] = (1, 1)) -> None:
         """Anchors are in cells, so they keep their size in pixels on any grid."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from detector.settings.parts import Settings, flatten
+from detector.settings.value import Settings
 
 SCORES = ("voc07_map", "voc_map", "coco_ap")
 
@@ -16,7 +16,7 @@ class Result:
     metrics: dict[str, Any]  # As in metrics.json. Empty if the run stopped before its end.
     checkpoint: Path | None  # The model that the metrics are of. None for files of detections.
     folder: Path
-    settings: Settings = field(repr=False)
+    settings: dict[str, Any] = field(repr=False)  # As in config.yaml.
     stopped_by: str | None = None  # A signal's name, or trainer.max_minutes.
 
 
@@ -28,7 +28,7 @@ def comparison(results: Sequence[Result]) -> str:
 
     from detector.runtime.console import render
 
-    rows = [flatten(result.settings) | {"split": result.metrics.get("split")} for result in results]
+    rows = [Settings(result.settings).flat() | {"split": result.metrics.get("split")} for result in results]
     keys = [key for key in {key: None for row in rows for key in row} if key != "output_dir"]
     differing = [key for key in keys if any(row.get(key) != rows[0].get(key) for row in rows)]
     differing = [key for key in differing if not _follows_from_choices(key, rows)]
@@ -48,7 +48,7 @@ def comparison(results: Sequence[Result]) -> str:
     return render(table)
 
 
-def _follows_from_choices(key: str, rows: list[Settings]) -> bool:
+def _follows_from_choices(key: str, rows: list[dict[str, Any]]) -> bool:
     """Whether a setting differs only as the chosen options do, as the head does with `model`."""
     if key.startswith("choices.") or key in ("checkpoint", "split"):
         return False

@@ -1,0 +1,2 @@
+# @package augment
+flip_probability: 0.5

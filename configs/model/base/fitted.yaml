@@ -1,0 +1,13 @@
+# @package _global_
+# What every model starts from when fit=true. Fitting fills in each `auto`; docs/fitting.md gives its rules.
+model:
+  window: auto
+  tile: auto
+
+loader:
+  balance: 0.5
+  mosaic: auto
+
+fitting:
+  usual_size: 300 # A window has about as many pixels as an input of this size, which sets the cost of a step.
+  min_detections: 200 # The least that max_per_image is set to.

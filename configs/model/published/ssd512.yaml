@@ -1,0 +1,46 @@
+# @package _global_
+# The network as its authors published it.
+defaults:
+  - _self_
+  - optional /model/tuned: ssd512-${oc.select:source,other}
+
+model:
+  size: 512
+  resize: ${augment.resize}
+  strides: [8, 16] # Of the backbone's feature maps.
+  head:
+    _target_: detector.models.ssd.head.SSDHead
+    priors:
+      _target_: detector.models.ssd.priors.PriorBox
+      # Steps and sizes are pixels at image_size, and scale with model.size.
+      image_size: 512
+      feature_maps: [64, 32, 16, 8, 4, 2, 1]
+      steps: [8, 16, 32, 64, 128, 256, 512]
+      min_sizes: [35.84, 76.8, 153.6, 230.4, 307.2, 384.0, 460.8]
+      max_sizes: [76.8, 153.6, 230.4, 307.2, 384.0, 460.8, 537.6]
+      aspect_ratios: [[2], [2, 3], [2, 3], [2, 3], [2, 3], [2], [2]]
+      variances: [0.1, 0.2]
+      clip: true
+    # The channels of a 1x1 convolution; then the channels, kernel, stride and padding of the next.
+    extras:
+      - [256, 512, 3, 2, 1]
+      - [128, 256, 3, 2, 1]
+      - [128, 256, 3, 2, 1]
+      - [128, 256, 3, 2, 1]
+      - [128, 256, 4, 1, 1]
+    l2_norm_scale: 20.0
+    output_std: null
+    object_prior: null
+  loss:
+    _target_: detector.models.ssd.loss.MultiBoxLoss
+    iou_threshold: 0.5
+    negatives_per_positive: 3.0
+    localization_weight: 1.0
+    priors_per_box: null # A box lowers its own threshold until it has this many priors.
+    iou_aware: false # true: boxes also learn by GIoU, and scores learn to predict the IoU.
+  postprocessing:
+    _target_: detector.models.detector.Postprocessing
+    score_threshold: 0.01
+    nms_threshold: 0.45
+    max_per_class: 400
+    max_per_image: 200

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - /augment: windows
+
+recipe:
+  lr: auto
+  usual_weight_rms: auto

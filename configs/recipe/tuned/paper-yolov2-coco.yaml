@@ -1,0 +1,4 @@
+# @package _global_
+recipe:
+  steps: 500200
+  milestones: [400000, 450000]

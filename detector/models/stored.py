@@ -1,0 +1,101 @@
+"""What each use of a checkpoint takes over from the settings stored in it."""
+
+from pathlib import Path
+from typing import Any
+
+from detector.errors import DetectorError
+from detector.models.building import prior_keys, training_wh
+from detector.models.migrations import with_named_splits
+from detector.settings.command import Command
+from detector.settings.parts import rename_parts, stored_name
+from detector.settings.resolving import resolve
+from detector.settings.value import AUTO, Settings
+
+ARCHITECTURE = ("choices.model", "choices.backbone", "backbone", "model")
+# A fine-tuning run takes these from its own recipe,
+FROM_NEW_RECIPE = (
+    "model.loss", "model.resize", "model.head.output_std", "model.head.object_prior",
+    "backbone.frozen_stages", "backbone.frozen_norms",
+)  # fmt: skip
+# and with fit=true, these from its own data.
+FROM_NEW_DATA = (
+    "model.size", "model.window", "model.tile",
+    "model.postprocessing.max_per_class", "model.postprocessing.max_per_image",
+)  # fmt: skip
+# These belong to one start of a run, on one machine, so a resumed run does not inherit them.
+OF_ONE_START = (
+    "output_dir", "data.mirror",
+    "trainer.device", "trainer.workers", "trainer.cuda_graphs", "trainer.max_minutes", "trainer.profile",
+)  # fmt: skip
+# A resumed run may be given other values of these. Its data is compared by content, and its length on its own.
+MAY_CHANGE = ("output_dir", "choices", "checkpoint", "fit", "fitting", "data", "trainer", "evaluation")
+MAY_NOT_CHANGE = ("trainer.batch_size", "trainer.lr", "evaluation.best_by")
+
+
+def for_inference(stored: Settings) -> Settings:
+    return stored.select(*ARCHITECTURE).without("model.loss")
+
+
+def for_evaluation(command: Command, stored: Settings) -> Settings:
+    """Unless other data is named, a model is scored on the data that it was scored on in training."""
+    model, choice = for_inference(stored), stored.choices.get("data")
+    if choice is None or command.typed.get("data", choice) != choice:
+        return model
+    model = model.with_values({"choices.data": choice})
+    if "data" not in stored:
+        return model
+    root = Path(stored.data.get("root") or "")
+    if "data.root" in command.typed and root.exists() and not _same_place(resolve(command, model).data.root, root):
+        return model  # Another folder, which need not have the same splits.
+    return _with_data_found(command, model.with_values({"data": stored.data.without("mirror")}))
+
+
+def for_fine_tuning(command: Command, stored: Settings) -> Settings:
+    kept = stored.select(*ARCHITECTURE).without(*FROM_NEW_RECIPE)
+    kept = kept.with_values(stored.select("model.loss.iou_aware").flat())  # It decides what the trained scores mean.
+    if (model := stored.choices.get("model")) not in command.groups["model"]:
+        if "model" not in command.typed:
+            raise DetectorError(f"The checkpoint has model={model}, whose config is not here. Add --config-dir.")
+        kept = kept.without("choices.model")
+    settings = resolve(command, kept)
+    if settings.fit is not True:
+        return kept
+    priors = dict.fromkeys(prior_keys(settings.model), AUTO)
+    usual_size = stored.get("fitting.usual_size") or training_wh(stored.model)
+    return kept.without(*FROM_NEW_DATA).with_values({**priors, "fitting.usual_size": usual_size})
+
+
+def for_resuming(command: Command, stored: Settings) -> Settings:
+    """Options such as `recipe=fast` mean what they did when the run began, whatever their files say today."""
+    lengths = ("trainer.steps", "trainer.epochs")
+    has_new_length = any(command.typed.get(key, "null") != "null" for key in lengths)
+    return _with_data_found(command, stored.without(*OF_ONE_START, *(lengths if has_new_length else ())))
+
+
+def changes(stored: Settings, settings: Settings) -> dict[str, tuple[Any, Any]]:
+    """The stored and the present value of each setting that differs, and that a run must keep."""
+    old, new = (
+        each.without(*MAY_CHANGE).flat() | each.select(*MAY_NOT_CHANGE).flat()
+        for each in (stored, rename_parts(settings, stored_name))
+    )
+    changed = {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
+    # The checkpoint that a run started from may have moved, but may not be swapped for another.
+    was, now = stored.checkpoint, settings.checkpoint
+    if now and (not was or (Path(was).exists() and not _same_place(was, now))):
+        changed["checkpoint"] = was, now
+    return changed
+
+
+def _with_data_found(command: Command, stored: Settings) -> Settings:
+    """If the data is no longer where it was, its default place is tried."""
+    if (stored_root := stored.get("data.root")) is None:
+        return stored
+    if not Path(stored_root).exists():
+        stored = stored.without("data.root")
+    if (root := resolve(command, stored).data.get("root")) is None:
+        raise DetectorError(f"The model's data is no longer in {stored_root}. Say where it is with data.root=FOLDER.")
+    return with_named_splits(stored, root)
+
+
+def _same_place(first: str | Path, second: str | Path) -> bool:
+    return Path(first).expanduser().resolve() == Path(second).expanduser().resolve()

@@ -1,0 +1,75 @@
+"""The types of the keys that become no part's argument. A key that is neither here nor an argument is an error."""
+
+from typing import Any, TypedDict
+
+from detector.preprocessing import Resize, Size
+from detector.ranges import NonNegativeInt, PositiveInt, Precision
+
+
+class BackboneKeys(TypedDict):
+    weights: str | None
+    frozen_stages: NonNegativeInt
+    frozen_norms: bool
+
+
+class NeckKeys(TypedDict):
+    channels: PositiveInt | None
+    strides: list[PositiveInt] | None
+
+
+class LossKeys(TypedDict):
+    iou_aware: bool | None
+
+
+class ModelKeys(TypedDict):
+    size: Size
+    window: Size | None
+    tile: Size | None
+    resize: Resize
+    strides: list[PositiveInt]
+    neck: NeckKeys
+    head: Any
+    loss: LossKeys
+    postprocessing: Any
+
+
+class CommandKeys(TypedDict):
+    choices: Any
+    output_dir: Any
+
+
+class CheckpointKeys(CommandKeys):
+    """For the verbs that build a model."""
+
+    checkpoint: Any
+    backbone: BackboneKeys
+    model: ModelKeys
+
+
+class DeviceKeys(TypedDict):
+    """The `trainer` keys of the verbs that run a model and do not train it."""
+
+    device: str | int
+    precision: Precision
+    workers: NonNegativeInt | None
+
+
+class AugmentKeys(TypedDict):
+    resize: Resize
+
+
+class FittingKeys(TypedDict):
+    usual_size: Size
+    min_detections: PositiveInt
+
+
+class TrainingKeys(CheckpointKeys):
+    seed: NonNegativeInt
+    fit: bool
+    fitting: FittingKeys
+    augment: AugmentKeys
+    data: Any
+    loader: Any
+    recipe: Any
+    trainer: Any
+    evaluation: Any
