@@ -54,6 +54,7 @@ def _score_checkpoint(command: Command) -> Result:
     from detector.cli import stored
     from detector.evaluation.leaks import count_seen_by
     from detector.evaluation.runner import EvaluationKeys, SplitRunner
+    from detector.inference.backends import TorchBackend
     from detector.models.checkpoint import restore_model
     from detector.runtime.devices import choose_device
 
@@ -65,8 +66,8 @@ def _score_checkpoint(command: Command) -> Result:
         output = OutputFolder(command, settings, EVALUATION_FILES)
         model = restore_model(checkpoint, settings).place(device)
         index = build(settings["data"]).load("eval")[0].with_classes(model.classes)
-        batch_size = settings["evaluation"]["batch_size"]
-        with closing(SplitRunner(model, index, batch_size, trainer["workers"], trainer["precision"])) as runner:
+        backend = TorchBackend(model, settings["evaluation"]["batch_size"], trainer["precision"])
+        with closing(SplitRunner(backend, index, trainer["workers"])) as runner:
             detections = runner.detect()
         metrics = {}
         if current_process().is_main:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from contextlib import closing
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,6 +12,8 @@ from detector.cli import stored
 from detector.cli.output import OutputFolder
 from detector.errors import DetectorError
 from detector.evaluation.metrics import score
+from detector.evaluation.runner import SplitRunner
+from detector.inference.backends import OnnxBackend
 from detector.interop import int8, onnx
 from detector.interop.to_darknet import export_darknet
 from detector.models.building import Architecture
@@ -65,7 +68,9 @@ def _in_int8(model: Detector, checkpoint: Checkpoint, settings: Settings, output
     threshold = checkpoint["settings"]["model"]["postprocessing"]["score_threshold"]
     postprocessing, scores = replace(model.postprocessing, score_threshold=threshold), {}
     for name, network in networks.items():
-        metrics = score(test, int8.detect_with_onnx(onnx.framed(network, model, postprocessing), test))
+        backend = OnnxBackend(onnx.framed(network, model, postprocessing).SerializeToString())
+        with closing(SplitRunner(backend, test)) as runner:
+            metrics = score(test, runner.detect())
         scores[name] = {key: metrics[key] for key in ("voc07_map", "voc_map")}
     for key, before in scores["fp32"].items():
         log.info("%s on %s: %.4f in fp32, %.4f in int8", key, test.name, before, scores["int8"][key])

@@ -1,4 +1,4 @@
-"""A model's detections on a whole split."""
+"""The evaluation loop: a back end's detections on a whole split."""
 
 from typing import TypedDict
 
@@ -6,10 +6,9 @@ import numpy as np
 
 from detector.datasets.index import DatasetIndex
 from detector.errors import DetectorError
-from detector.inference.detect import Detect, default_batch_size
+from detector.inference.backends import Backend
 from detector.loading.loader import EvaluationBatches, Loader, default_workers
 from detector.models.building import Architecture
-from detector.models.detector import Detector
 from detector.ranges import NonNegativeInt
 from detector.runtime.console import progress
 from detector.runtime.devices import Precision
@@ -32,46 +31,35 @@ class EvaluationKeys(Architecture):
 
 
 class SplitRunner:
-    """Runs a model on a split, as often as asked. It keeps its loader's workers until `close`.
+    """Runs a back end on a split, as often as asked. It keeps its loader's workers until `close`.
 
     Ranks take whole batches in turn, so each image is counted once, in the same batch for any number of them.
     With `skip_unreadable`, an image that cannot be decoded is named and has no detections, unless many are so.
     """
 
     def __init__(
-        self,
-        model: Detector,
-        index: DatasetIndex,
-        batch_size: int | None = None,
-        workers: int | None = None,
-        precision: Precision = "auto",
-        skip_unreadable: bool = False,
+        self, backend: Backend, index: DatasetIndex, workers: int | None = None, skip_unreadable: bool = False
     ) -> None:
-        self.model, self.index, self.precision = model, index, precision
-        device, process = model.mean.device, current_process()
-        batch_size = batch_size or default_batch_size(model)
+        self.backend, self.index = backend, index
+        device, batch_size, process = backend.device, backend.batch_size, current_process()
         every_image = range(len(index))
         batches = [every_image[start : start + batch_size] for start in every_image[::batch_size]]
         self.batches = batches[process.rank :: process.ranks]
         workers = default_workers(device) if workers is None else workers
-        dataset = EvaluationBatches(index, model.preprocessing, skip_unreadable)
+        dataset = EvaluationBatches(index, backend.prepare, skip_unreadable)
         self.loader = Loader(dataset, self.batches, workers, pin=device.type == "cuda")
 
     def detect(self) -> Detections:
         """With the weights that the model has now."""
-        model, index = self.model, self.index
-        was_training, batch_results, unreadable = model.training, [], 0
-        detect = Detect(model.eval(), self.precision)
-        if np.diff(index.starts).max(initial=0) > model.postprocessing.max_per_image:
-            detect.report_limit("max_per_image")
-        with progress("Evaluating", sum(map(len, self.batches))) as advance:
+        backend, index, batch_results, unreadable = self.backend, self.index, [], 0
+        most_objects = np.diff(index.starts).max(initial=0)
+        with backend.evaluating(most_objects), progress("Evaluating", sum(map(len, self.batches))) as advance:
             for batch, (images, readable) in zip(self.batches, self.loader, strict=True):
-                found = detect(images, index.image_sizes[batch])
+                found = backend(images, index.image_sizes[batch])
                 found = found.select(readable.numpy()[found.images])
                 unreadable += int((~readable).sum())
                 batch_results.append(found._replace(images=found.images + batch.start))
                 advance(len(batch))
-        model.train(was_training)
         if (unreadable := sum(gather(unreadable))) > max(MAX_UNREADABLE_FRACTION * len(index), 1):
             raise DetectorError(
                 f"{unreadable} of the {len(index)} images in {index.name} cannot be read, so a score would mislead. "

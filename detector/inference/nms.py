@@ -1,6 +1,5 @@
 """Non-maximum suppression for a whole batch, on the model's device."""
 
-import numpy as np
 import torch
 from torch import Tensor
 from torchvision.ops import nms
@@ -10,7 +9,6 @@ from detector.structures import Detections
 
 # torchvision's NMS compares every pair that it is given, so a CPU wants small calls and a GPU few.
 BOXES_PER_CALL = {"cpu": 256, "cuda": 16_384}
-CONFIDENT = 0.25
 
 
 @torch.no_grad()
@@ -77,13 +75,3 @@ def _suppress(boxes: Tensor, labels: Tensor, passing: Tensor, num_classes: int, 
     kept = torch.cat([low + nms(apart[low:high], priority[low:high], settings.nms_threshold) for low, high in calls])
     survives[row[kept], rank[kept]] = True
     return survives
-
-
-def reached_limits(scores: Tensor, found: Detections, settings: Postprocessing) -> list[str]:
-    """The limits that cut off confident detections in this batch. Cutting off weak ones is what they are for."""
-    confident, reached = max(CONFIDENT, settings.score_threshold), []
-    if np.bincount(found.images[found.scores > confident]).max(initial=0) >= settings.max_per_image:
-        reached.append("max_per_image")
-    if settings.max_per_class and (scores > confident).sum(dim=1).max() > settings.max_per_class:
-        reached.append("max_per_class")
-    return reached

@@ -11,7 +11,7 @@ import torch
 
 from detector.drawing import draw_boxes
 from detector.images import ImageSource, as_image
-from detector.inference.detect import Detect, default_batch_size
+from detector.inference.backends import Backend, TorchBackend
 from detector.models.backbones.base import Backbone
 from detector.models.checkpoint import read_checkpoint, restore_model
 from detector.models.detector import Detector, Head
@@ -36,7 +36,7 @@ class Prediction(NamedTuple):
 
 
 class Prepared(NamedTuple):
-    pixels: np.ndarray  # At the model's input size.
+    pixels: np.ndarray  # As the back end takes them.
     image_size: tuple[int, ...]  # The width and height that the image had.
 
 
@@ -46,8 +46,7 @@ class Predictor:
     ) -> None:
         self.model = model.place(choose_device(device)).eval()
         self.classes = model.classes
-        self._detect = Detect(self.model, precision)
-        self.batch_size = batch_size or default_batch_size(self.model)
+        self._backend: Backend = TorchBackend(self.model, batch_size, precision)
 
     @overload
     def __call__(self, images: ImageSource) -> Prediction: ...
@@ -66,16 +65,16 @@ class Predictor:
         return self.stream_prepared(map_ahead(self.prepare, images))
 
     def stream_prepared(self, prepared: Iterator[Prepared]) -> Iterator[Prediction]:
-        for batch in batched(prepared, self.batch_size):
+        for batch in batched(prepared, self._backend.batch_size):
             inputs, image_sizes = map(np.stack, zip(*batch, strict=True))
-            found = self._detect(torch.from_numpy(inputs), image_sizes)
+            found = self._backend(torch.from_numpy(inputs), image_sizes)
             for number in range(len(batch)):
                 _, boxes, scores, labels = found.select(found.images == number)
                 yield Prediction(boxes, scores, labels, [self.classes[label] for label in labels])
 
     def prepare(self, source: ImageSource) -> Prepared:
         image = as_image(source)
-        return Prepared(self.model.preprocessing.fit(image), image.shape[1::-1])
+        return Prepared(self._backend.prepare(image), image.shape[1::-1])
 
 
 def load(

@@ -1,4 +1,4 @@
-"""Quantizes an exported network to 8 bits with onnxruntime, and runs exported models on a split to score them."""
+"""Quantizes an exported network to 8 bits with onnxruntime."""
 
 import logging
 from collections.abc import Iterator
@@ -13,8 +13,6 @@ from detector.images import read_image
 from detector.models.detector import Detector
 from detector.models.tiles import lay_tiles
 from detector.runtime.console import progress
-from detector.runtime.parallel import map_ahead
-from detector.structures import Detections
 
 CALIBRATION_IMAGES = 64
 
@@ -57,24 +55,13 @@ def quantize(network: Any, model: Detector, index: DatasetIndex) -> Any:
         logging.disable(logging.NOTSET)
 
 
-def detect_with_onnx(exported: Any, index: DatasetIndex) -> Detections:
-    import onnxruntime
-
-    session, parts = onnxruntime.InferenceSession(exported.SerializeToString(), providers=["CPUExecutionProvider"]), []
-    with progress("Evaluating", len(index)) as advance:
-        for number, image in enumerate(map_ahead(lambda number: _read(index, number), range(len(index)))):
-            (boxes,), (scores,), (labels,), (count,) = session.run(None, {"images": image[None]})
-            parts.append(Detections(np.full(count, number), boxes[:count], scores[:count], labels[:count]))
-            advance(1)
-    return Detections.concatenate(parts)
-
-
 def _calibration_batches(model: Detector, index: DatasetIndex) -> Iterator[dict[str, np.ndarray]]:
     tiles = len(lay_tiles(model.preprocessing.wh, model.tile_wh, model.trained_wh))
     images = np.random.default_rng(0).permutation(len(index))[: max(CALIBRATION_IMAGES // tiles, 4)]
     with progress("Calibrating", len(images)) as advance:
         for image in images.tolist():
-            yield {"pixels": model.preprocessing.fit(_read(index, image))[None].astype(np.float32)}
+            pixels = read_image(index.paths[image], index.orientations[image])
+            yield {"pixels": model.preprocessing.fit(pixels)[None].astype(np.float32)}
             advance(1)
 
 
@@ -88,7 +75,3 @@ def _feeding_convolutions(graph: Any) -> set[str]:
         if is_needed or node.op_type == "Conv":
             needed.update(node.input)
     return names
-
-
-def _read(index: DatasetIndex, image: int) -> np.ndarray:
-    return read_image(index.paths[image], index.orientations[image])

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -55,14 +55,14 @@ class TrainingBatches(Dataset[list[Batch]]):
                 f"trainer.batch_size={self.batch_size} cannot be shared among {self.ranks} processes with "
                 f"trainer.accumulation={self.accumulation}: each micro-batch needs at least one image."
             )
-        self.mixing = Mixing(self.mosaic or 0, self.mixup or 0) if self.mosaic or self.mixup else None
+        self.mixing = Mixing(self.mosaic or 0, self.mixup or 0)
         self._unreadable: set[int] = set()
         self.trainable = self.index.trainable(self.use_difficult)
         if not self.trainable.any():
             raise DetectorError(f"{self.index.name} has no boxes to learn from.")
         labels, owners = self.index.labels[self.trainable], self.index.box_images[self.trainable]
         self.images = balanced_images(labels, owners, len(self.index), self.balance or 0)
-        self.regions = Regions(self.windows_of, rarity(labels) ** (self.balance or 0)) if self.windows_of else None
+        self.class_weights = rarity(labels) ** (self.balance or 0)
 
     def __len__(self) -> int:
         return self.steps
@@ -90,26 +90,33 @@ class TrainingBatches(Dataset[list[Batch]]):
         samples = [self._sample(position, out) for position, out in zip(positions, images.numpy(), strict=True)]
         return Batch(images, Targets.from_lists(*zip(*samples, strict=True)))
 
+    def _regions(self, size: Size) -> Regions | None:
+        whole = self.windows_of
+        if whole and whole.wh == width_height(self.size):
+            whole = replace(whole, size=size)  # Whole images grow and shrink with a multi-scale input.
+        return Regions(whole, self.class_weights) if whole else None
+
     def _sample(self, position: int, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         image = int(self.images[image_at(position, len(self.images), self.seed)])
         rng = generator(self.seed, Stream.AUGMENTATION, position)
-        if self.mixing is None:
-            return self._paint(image, rng, out)
         choices = generator(self.seed, Stream.MIXING, position)
         images = chain([image], iter(lambda: int(self.images[choices.integers(len(self.images))]), None))
         progress = position / (self.steps * self.batch_size)
-        return self.mixing(lambda part: self._paint(next(images), rng, part), out, progress, choices)
+        regions = self._regions((out.shape[1], out.shape[0]))
+        return self.mixing(lambda part: self._paint(next(images), regions, rng, part), out, progress, choices)
 
-    def _paint(self, first: int, rng: np.random.Generator, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _paint(
+        self, first: int, regions: Regions | None, rng: np.random.Generator, out: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """One bad file must not cost a run, so the next image stands in for it. Many in a row mean a lost disk."""
         index = self.index
         for image in (n % len(index) for n in range(first, first + MAX_STAND_INS)):
             rows = index.starts[image] + np.flatnonzero(self.trainable[index.rows(image)])
             file = index.paths[image], index.orientations[image], index.image_sizes[image]
             boxes, labels, out_size = index.boxes[rows], index.labels[rows], np.array(out.shape[1::-1])
-            region = [self.regions(index.image_sizes[image], boxes, labels, out_size, rng)] if self.regions else []
+            region = regions(index.image_sizes[image], boxes, labels, out_size, rng) if regions else None
             try:
-                boxes, kept = self.augmentation(*file, boxes, rng, out, *region)
+                boxes, kept = self.augmentation(*file, boxes, rng, out, region)
                 return boxes, labels[kept]
             except ImageError as error:
                 failure = error

@@ -3,12 +3,13 @@
 import errno
 import logging
 import signal
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import cv2
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
@@ -17,7 +18,6 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 from detector.datasets.index import DatasetIndex
 from detector.errors import DetectorError
 from detector.images import ImageError, read_image
-from detector.preprocessing import Preprocessing
 from detector.runtime.parallel import end_with_parent, worker_context
 from detector.runtime.ranks import STOP_SIGNALS, current_process
 
@@ -82,25 +82,24 @@ def load[Item](dataset: Dataset[Item], keys: Sequence[Any], workers: int, pin: b
 
 @dataclass
 class EvaluationBatches(Dataset[tuple[Tensor, Tensor]]):
-    """The item for a range of images is those images as the model takes them, (B, H, W, 3), and which were readable."""
+    """The item for a range of images is those images as `prepare` gives them, (B, H, W, 3), and which were readable."""
 
     index: DatasetIndex
-    preprocessing: Preprocessing
+    prepare: Callable[[np.ndarray], np.ndarray]
     skip_unreadable: bool = False
 
     def __getitem__(self, images: range) -> tuple[Tensor, Tensor]:
-        inputs = torch.zeros(len(images), *self.preprocessing.wh[::-1], 3, dtype=torch.uint8)
-        readable = torch.ones(len(images), dtype=torch.bool)
+        inputs, readable = [], torch.ones(len(images), dtype=torch.bool)
         for row, image in enumerate(images):
             try:
                 pixels = read_image(self.index.paths[image], self.index.orientations[image])
-                inputs.numpy()[row] = self.preprocessing.fit(pixels)
             except ImageError as error:
                 if not self.skip_unreadable:
                     raise
                 log.warning("%s. Its objects count as missed.", error)
-                readable[row] = False
-        return inputs, readable
+                pixels, readable[row] = np.zeros((1, 1, 3), np.uint8), False
+            inputs.append(self.prepare(pixels))
+        return torch.from_numpy(np.stack(inputs)), readable
 
 
 @dataclass

@@ -47,7 +47,7 @@ def balanced_images(labels: np.ndarray, owners: np.ndarray, num_images: int, pow
 
     This is the repeat factor sampling of Gupta et al., "LVIS", CVPR 2019. With a power of 0 each image is there once.
     """
-    classes, images = np.unique(np.stack([labels, owners]), axis=1) if power else (labels, owners)
+    classes, images = np.unique(np.stack([labels, owners]), axis=1)
     repeats = np.ones(num_images)
     np.maximum.at(repeats, images, rarity(classes)[classes] ** power)
     return np.repeat(np.arange(num_images), repeats.round().astype(int))

@@ -19,7 +19,10 @@ _TRIAL_WORKER = "detector-trial-worker"
 
 
 def map_ahead[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """In threads and in flat memory. An executor's own `map` would take in every item at once."""
+    """An ordered, lazy map in threads, in flat memory.
+
+    An executor's own `map` takes in every item at once unless given a `buffersize`, which Python 3.12 lacks.
+    """
     threads = min(current_process().cpus, MAX_THREADS)
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:

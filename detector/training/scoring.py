@@ -9,6 +9,7 @@ from detector.evaluation.errors import ErrorAnalysis
 from detector.evaluation.leaks import count_trained_on
 from detector.evaluation.metrics import Metrics
 from detector.evaluation.runner import SplitRunner
+from detector.inference.backends import TorchBackend
 from detector.models.detector import Detector
 from detector.reports.outputs import EvaluationSettings, subject_of, write_evaluation
 from detector.reports.page import Curves
@@ -45,12 +46,12 @@ class Scoring:
         return self.trainer.eval_every or -(-steps // min(max(affordable, 1), EVALUATIONS))
 
     def runner(self, model: Detector, split: DatasetIndex) -> closing[SplitRunner]:
-        batch_size, trainer = self.evaluation.batch_size, self.trainer
-        return closing(SplitRunner(model, split, batch_size, trainer.workers, trainer.precision, skip_unreadable=True))
+        backend = TorchBackend(model, self.evaluation.batch_size, self.trainer.precision)
+        return closing(SplitRunner(backend, split, self.trainer.workers, skip_unreadable=True))
 
-    def score(self, runner: SplitRunner, final: bool) -> tuple[Detections, Metrics]:
+    def score(self, model: Detector, runner: SplitRunner, final: bool) -> tuple[Detections, Metrics]:
         """Every rank takes part, and only the main one gets metrics."""
-        broadcast_from_main(runner.model.buffers())  # Each rank has BatchNorm statistics of its own.
+        broadcast_from_main(model.buffers())  # Each rank has BatchNorm statistics of its own.
         found, split = runner.detect(), runner.index
         if not current_process().is_main:
             return found, {}
@@ -63,7 +64,7 @@ class Scoring:
         found, metrics = watched
         if self.watched is not self.test:
             with self.runner(model, self.test) as runner:
-                found, metrics = self.score(runner, final=True)
+                found, metrics = self.score(model, runner, final=True)
         if not current_process().is_main:
             return {}
         metrics = metrics | {"step": step} | count_trained_on(self.test, folder.trained_on)

@@ -175,7 +175,7 @@ class Trainer:
         """Scores the watched split and keeps best.pt. After the last step it also scores the test split."""
         started, step, history, model = time.monotonic(), self.step, self.history, self.scored_model
         final, split, name = step == self.schedule.steps, scoring.watched, scoring.evaluation.best_by
-        found, metrics = scoring.score(self.watched, final)
+        found, metrics = scoring.score(model, self.watched, final)
         if self.logs and step > history.evaluated_step:
             history.scores.append({"step": step, name: metrics[name]})
             log.info("step %d: %s %.4f on %s", step, name, metrics[name], split.name)

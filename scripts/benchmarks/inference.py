@@ -27,7 +27,7 @@ from detector.evaluation.errors import ErrorAnalysis
 from detector.evaluation.runner import SplitRunner
 from detector.evaluation.suspects import find_suspects
 from detector.images import read_image
-from detector.inference.detect import default_batch_size
+from detector.inference.backends import TorchBackend
 from detector.inference.nms import select_detections
 from detector.interop import onnx
 from detector.interop.int8 import quantize
@@ -108,11 +108,11 @@ def evaluate(bench: Bench) -> Result:
     index = bench.test_split if bench.on_gpu else first_images(bench.test_split, CPU_IMAGES)
     model = _sparse_model(bench).eval()
     twin, workers = peers.torchvision_twin(model), default_workers(bench.place)
-    batch_size, found = bench.batch_size or default_batch_size(model), {}
-    peer_batch = bench.batch_size or max(batch_size, PEER_CPU_BATCH)
+    backend, found = TorchBackend(model, bench.batch_size), {}
+    peer_batch = bench.batch_size or max(backend.batch_size, PEER_CPU_BATCH)
 
     def ours() -> None:
-        with closing(SplitRunner(model, index, batch_size)) as runner:
+        with closing(SplitRunner(backend, index)) as runner:
             found["ours"] = runner.detect()
         metrics.score(index, found["ours"])
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from detector.inference.detect import Detect
+from detector.inference.backends import TorchBackend
 from detector.loading.loader import Loader
 from detector.runtime import parallel, ranks
 from tests.helpers import (
@@ -125,7 +125,7 @@ def test_no_parsing_worker_outlives_a_killed_command():
 
 def signal_the_group_in_the_middle_of_an_evaluation(number):
     os.setpgid(0, 0)
-    before_call(Detect, "__call__", 3, lambda *_: os.killpg(0, number))
+    before_call(TorchBackend, "__call__", 3, lambda *_: os.killpg(0, number))
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 0), (signal.SIGINT, 130)])
