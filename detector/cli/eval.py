@@ -76,6 +76,7 @@ def _score_files(command: Command) -> Result:
 def _score_checkpoint(command: Command) -> Result:
     from detector.evaluation.leaks import count_trained_on
     from detector.evaluation.runner import SplitRunner
+    from detector.inference.backends import TorchBackend
     from detector.models.checkpoint import restore_model
     from detector.runtime.devices import choose_device
 
@@ -85,8 +86,8 @@ def _score_checkpoint(command: Command) -> Result:
         output = OutputFolder(command, settings, EVALUATION_FILES)
         model = restore_model(checkpoint, settings).place(device)
         index = build(settings.data).load("eval")[0].with_classes(model.classes)
-        batch_size = settings.evaluation.batch_size
-        with closing(SplitRunner(model, index, batch_size, trainer.workers, trainer.precision)) as runner:
+        backend = TorchBackend(model, settings.evaluation.batch_size, trainer.precision)
+        with closing(SplitRunner(backend, index, trainer.workers)) as runner:
             detections = runner.detect()
         metrics = {}
         if current_process().is_main:
