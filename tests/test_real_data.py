@@ -30,20 +30,6 @@ def test_cocoapis_sample_scores_as_published(backend, real_data, tmp_path):
     assert [metrics[f"coco_ap{n}"] for n in ("", 50, 75)] == pytest.approx([0.504581, 0.696973, 0.572982], abs=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("name", "settings", "hashes"),
-    [
-        ("BCCD", {}, ["2472a516135e", "18f3099f0020"]),
-        ("BCCD", {"train": "all"}, ["a7e88cc9d2f3", "c639a1872c02"]),
-        ("tiny-coco", {}, ["3dd9e6ce5fd2", "f3ffcf37c6e2"]),
-        ("tiny-coco", {"train": "all"}, ["a31663e3202e", "5de43f9b9749"]),
-    ],
-)
-def test_split_rule_1_gives_the_fingerprints_of_release_0_2_0(name, settings, hashes, real_data):
-    indexes = custom(real_data / name, split_rule=1, **settings).load("train", "eval")
-    assert [index.fingerprint()[-13:-1] for index in indexes] == hashes
-
-
 def test_bccd_trains_on_train_chooses_on_val_and_scores_test(real_data):
     lists = real_data / "BCCD/ImageSets/Main"
     for index, name in zip(

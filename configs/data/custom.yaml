@@ -12,4 +12,3 @@ data:
   classes: null # The classes to use, in order. null: all, sorted by name.
   holdout: 0.2 # The share to score on, if the data has no split for it.
   holdout_seed: 0
-  split_rule: 2 # 1 trains on val too if there is a test split, which then chooses best.pt.

@@ -11,6 +11,7 @@ import numpy as np
 from detector.boxes import sizes
 from detector.datasets.duplicates import content_digests
 from detector.errors import DetectorError, suggest
+from detector.names import match_names
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class DatasetIndex:
 
     def with_classes(self, classes: list[str]) -> DatasetIndex:
         """The same boxes labelled by another list of names, such as a trained model's."""
-        numbers = {name: number for number, name in enumerate(classes)}
+        numbers = match_names(self.classes, classes)
         for label in np.unique(self.labels):
             if (name := self.classes[label]) not in numbers:
                 raise DetectorError(
@@ -86,5 +87,6 @@ class DatasetIndex:
                     f"{suggest(name, classes)} Is this the data set that you meant?"
                 )
         relabel = np.array([numbers.get(name, -1) for name in self.classes], np.int64)
-        ids = dict(zip(self.classes, self.category_ids, strict=True))
-        return replace(self, classes=classes, category_ids=[*map(ids.get, classes)], labels=relabel[self.labels])
+        ids = dict(zip(relabel.tolist(), self.category_ids, strict=True))
+        category_ids = [*map(ids.get, range(len(classes)))]
+        return replace(self, classes=classes, category_ids=category_ids, labels=relabel[self.labels])

@@ -4,7 +4,6 @@ import json
 import math
 import os
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -22,6 +21,7 @@ Severity = Literal["error", "warning"]
 MAX_LABEL_BYTES = 8 << 20  # For one image: room for some 30,000 objects.
 MAX_LIST_BYTES = 256 << 20
 HOLD_OUT = "hold-out"  # The name of the split that is made for data that has none to score on.
+NOT_CLASSES = ("background", "_background_", "__background__")  # Unless they have boxes.
 ERRORS_SHOWN = 5  # Of each kind.
 
 
@@ -104,9 +104,8 @@ def as_list(names: Name | Sequence[Name]) -> list[str]:
     return [str(name) for name in names] if isinstance(names, list | tuple) else [str(names)]
 
 
-def clean_name(name: object) -> str:
-    """A class name with no spaces around it, and with accents spelt one way."""
-    return unicodedata.normalize("NFC", str(name).strip())
+def real_classes(declared: Iterable[str]) -> list[str]:
+    return [name for name in declared if name and name.lower() not in NOT_CLASSES]
 
 
 def bounds(xs: Sequence[float], ys: Sequence[float]) -> Box:

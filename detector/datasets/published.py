@@ -107,7 +107,8 @@ class VOC(_Published):
             ids = dict.fromkeys(read_text(listing).split())
         except LabelError as error:
             raise DetectorError(f"{listing}: {error}.") from None
-        return [read_voc_xml(f"{folder}/Annotations/{id}.xml", id, f"{folder}/JPEGImages/{id}.jpg") for id in ids]
+        images = (LabelledImage(id, f"{folder}/JPEGImages/{id}.jpg", f"{folder}/Annotations/{id}.xml") for id in ids)
+        return [*map(read_voc_xml, images)]
 
 
 class COCO(_Published):
@@ -125,14 +126,19 @@ class COCO(_Published):
     @collector_paused()
     def read(self, roles: Sequence[Role], needs_images: bool = True) -> Labels:
         problems: list[Problem] = []
-        splits = {
-            name: read_coco_json(self._annotations(name), name, f"{self.root / name}/".__add__, problems)
-            for name in self._needed(roles)
-        }
+        splits = {name: self._read_split(name, problems) for name in self._needed(roles)}
         classes = list(dict.fromkeys(name for split in splits.values() for name in split.category_ids))
         labels = self._gather(classes, splits, roles)
         labels.problems = problems
         return labels
+
+    def _read_split(self, name: str, problems: list[Problem]) -> Split:
+        file, folder = str(self._annotations(name)), self.root / name
+        try:
+            return read_coco_json(file, name, lambda image, _: f"{folder}/{image}", problems)
+        except LabelError as error:
+            problems.append(Problem(file, str(error)))
+            return Split(name, [])
 
     def _annotations(self, name: str) -> Path:
         return self.root / "annotations" / f"instances_{name}.json"

@@ -13,6 +13,8 @@ from filelock import FileLock
 
 from detector.boxes import iou
 from detector.datasets.discovery.custom import Custom
+from detector.datasets.formats.interface import ImageToWrite
+from detector.datasets.formats.voc_xml import as_voc_xml
 from detector.datasets.labels import Labels, Role
 from detector.datasets.source import DataSource
 from detector.ranges import PositiveInt
@@ -49,9 +51,7 @@ class Shapes(DataSource):
                 staging.rename(self.root)
 
     def read(self, roles: Sequence[Role], needs_images: bool = True) -> Labels:
-        folder = Custom(
-            str(self.root), "voc", "train", None, "test", classes=None, holdout=0.2, holdout_seed=0, split_rule=2
-        )
+        folder = Custom(str(self.root), "voc", "train", None, "test", classes=None, holdout=0.2, holdout_seed=0)
         return folder.read(roles, needs_images)
 
     def _generate(self, folder: Path) -> None:
@@ -61,7 +61,9 @@ class Shapes(DataSource):
                 image, objects = draw_scene(np.random.default_rng([stream, number]), self.size)
                 path = folder / split / f"{split}{number:05d}.jpg"
                 path.write_bytes(cv2.imencode(".jpg", image)[1].tobytes())
-                path.with_suffix(".xml").write_text(_annotation(objects))
+                names, boxes = zip(*objects, strict=True)
+                labelled = ImageToWrite(path, (self.size, self.size), [*range(len(names))], np.array(boxes))
+                path.with_suffix(".xml").write_text(as_voc_xml(labelled, names))
 
 
 def draw_scene(rng: np.random.Generator, size: int) -> tuple[np.ndarray, list[tuple[str, np.ndarray]]]:
@@ -79,12 +81,3 @@ def draw_scene(rng: np.random.Generator, size: int) -> tuple[np.ndarray, list[tu
             cv2.fillPoly(image, [np.round(corner + OUTLINES[name] * (sides - 1)).astype(np.int32)], color.tolist())
             objects.append((name, box))
     return image, objects
-
-
-def _annotation(objects: list[tuple[str, np.ndarray]]) -> str:
-    lines = [
-        f"  <object><name>{name}</name><bndbox><xmin>{x1 + 1:g}</xmin><ymin>{y1 + 1:g}</ymin>"
-        f"<xmax>{x2:g}</xmax><ymax>{y2:g}</ymax></bndbox></object>"
-        for name, (x1, y1, x2, y2) in objects
-    ]
-    return "\n".join(["<annotation>", *lines, "</annotation>", ""])

@@ -72,7 +72,7 @@ def index_roles(root: Path, labels: Labels, needs_images: bool = True) -> dict[R
     if "train" in indexes:
         problems += checks.untrained_classes(str(root), indexes["train"]) + checks.misspelt_classes(images)
         # The grouped hold-out has compared its images already.
-        if needs_images and len(packed) > 1 and (labels.verbatim or all(s.name != HOLD_OUT for s in splits.values())):
+        if needs_images and len(packed) > 1 and all(split.name != HOLD_OUT for split in splits.values()):
             problems += checks.leaks(list(packed.values()))
     return indexes
 

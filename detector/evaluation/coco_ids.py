@@ -15,8 +15,9 @@ import numpy as np
 from detector.boxes import iou
 from detector.datasets.formats.coco_json import id_text
 from detector.datasets.index import DatasetIndex
-from detector.datasets.labels import LabelError, clean_name
+from detector.datasets.labels import LabelError
 from detector.errors import suggest
+from detector.names import match_names
 from detector.structures import Detections
 
 SAME_OBJECT_IOU = 0.5
@@ -65,7 +66,7 @@ def match_images(index: DatasetIndex, ids: Sequence[int | float | str]) -> np.nd
 def match_categories(index: DatasetIndex, entries: Sequence[dict[str, Any]], found: Detections) -> np.ndarray:
     """Returns each entry's label. `found` holds the entries' images, boxes and scores."""
     if not entries or (not index.states_image_ids and all("category_name" in entry for entry in entries)):
-        return _labels_by_name(index.classes, [str(entry["category_name"]) for entry in entries])
+        return labels_by_name(index.classes, [str(entry["category_name"]) for entry in entries])
     ids = [id_text(entry["category_id"]) for entry in entries]
     used = dict.fromkeys(ids)
     own = {id: label for label, id in enumerate(index.category_ids) if id is not None}
@@ -90,12 +91,11 @@ def match_categories(index: DatasetIndex, entries: Sequence[dict[str, Any]], fou
     return readings[0]
 
 
-def _labels_by_name(classes: list[str], names: list[str]) -> np.ndarray:
-    labels = {name: label for label, name in enumerate(classes)}
-    for name in dict.fromkeys(names).keys() - labels.keys():
-        if clean_name(name) not in labels:
-            raise LabelError(f"the data set has no class '{name}'. {suggest(name, classes).rstrip('.')}")
-        labels[name] = labels[clean_name(name)]
+def labels_by_name(classes: list[str], names: list[str]) -> np.ndarray:
+    labels = match_names(names, classes)
+    for name in names:
+        if name not in labels:
+            raise LabelError(f"the data set has no class {name!r}. {suggest(name, classes).rstrip('.?')}")
     return np.array([labels[name] for name in names], np.int64)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from detector.datasets.index import DatasetIndex
 from detector.datasets.labels import LabelError, read_text
 from detector.errors import DetectorError, suggest
+from detector.names import match_names
 from detector.runtime.files import MAX_NAME_BYTES
 from detector.structures import Detections
 
@@ -89,12 +90,12 @@ def _written_id(id: str) -> str:
 
 def _class_of(path: Path, classes: list[str]) -> str:
     stem = unquote(path.stem)
-    fitting = [name for name in classes if stem == name or stem.endswith(f"_{name}")]
-    if not fitting:
-        hint = suggest(_ANY_PREFIX.sub("", stem), classes)
-        raise DetectorError(f"{path} is not named after a class of the data set. {hint}")
-    plain = stem.removeprefix(PREFIX)
-    return plain if plain in fitting else max(fitting, key=len)
+    endings = [stem[underscore.end() :] for underscore in re.finditer("_", stem)]  # The longest comes first.
+    for ending in [stem.removeprefix(PREFIX), stem, *endings]:
+        if labels := match_names([ending], classes):
+            return classes[labels[ending]]
+    hint = suggest(_ANY_PREFIX.sub("", stem), classes)
+    raise DetectorError(f"{path} is not named after a class of the data set. {hint}")
 
 
 def _read_lines(path: Path, numbers: dict[str, int], split_name: str) -> tuple[np.ndarray, np.ndarray]:

@@ -1,19 +1,23 @@
 """Reads the detections that `eval detections=` names, in whichever form they have."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from detector.datasets.discovery.folder import Folder
+from detector.datasets.discovery.matching import ImageFinder
 from detector.datasets.formats.coco_json import read_json
 from detector.datasets.index import DatasetIndex
-from detector.datasets.labels import LabelError, clean_name, read_text
-from detector.errors import DetectorError, suggest
+from detector.datasets.labels import LabelError, read_text
+from detector.errors import DetectorError
 from detector.evaluation.coco import coco_results
+from detector.evaluation.coco_ids import labels_by_name
 from detector.evaluation.devkit import read_devkit
+from detector.names import match_names
 from detector.structures import MAX_FRACTION, Detections
 
 log = logging.getLogger(__name__)
@@ -33,30 +37,18 @@ def read_detections(path: Path, index: DatasetIndex) -> Detections:
         raise DetectorError(f"{path}: {error}.") from None
 
 
-class _ImageFinder:
-    """Finds a split's image by the end of its path, so that it does not matter where either was made."""
-
-    def __init__(self, index: DatasetIndex, with_suffix: bool) -> None:
-        self.by_name: dict[str, list[tuple[int, tuple[str, ...]]]] = defaultdict(list)
-        for number, path in enumerate(map(Path, index.paths.tolist())):
-            *folders, name = path.absolute().parts
-            self.by_name[name if with_suffix else path.stem].append((number, tuple(folders)))
-
-    def __call__(self, file: str) -> int | None:
-        *folders, name = PurePosixPath(file.replace("\\", "/")).parts or ("",)
-        images = self.by_name.get(name, [])
-        for depth in range(1, len(folders) + 1):
-            images = [image for image in images if image[1][-depth:] == tuple(folders[-depth:])] or images
-        if len(images) > 1:
-            raise LabelError(f"'{file}' could be any of {len(images)} images of that name")
-        return images[0][0] if images else None
+def _image_numbers(index: DatasetIndex, same_suffix: bool) -> Callable[[str], int | None]:
+    """Gives the position in the split of the image that a file's path stands for."""
+    numbers = {Path(path).absolute().as_posix(): number for number, path in enumerate(index.paths.tolist())}
+    finder = ImageFinder(Folder(Path(), scan=False), numbers)
+    return lambda file: numbers.get(finder.by_ending(file.replace("\\", "/"), same_suffix) or "")
 
 
 def _from_predictions(entries: list[Any], index: DatasetIndex) -> Detections:
     """The detections.json that `predict` writes. It may cover more images than the split has."""
-    find, rows = _ImageFinder(index, with_suffix=True), []
+    find, rows = _image_numbers(index, same_suffix=True), []
     files: dict[int, str] = {}
-    unknown: set[str] = set()
+    names: list[str] = []
     for number, entry in enumerate(entries, start=1):
         try:
             if (image := find(entry["file"])) is None:
@@ -68,11 +60,9 @@ def _from_predictions(entries: list[Any], index: DatasetIndex) -> Detections:
             if known.all() and (size != known).any():
                 raise LabelError("{} is {} x {} here, and {} x {} in the data".format(entry["file"], *size, *known))
             for found in entry["detections"]:
-                if clean_name(found["class"]) not in index.classes:  # A model may know more classes than the data has.
-                    unknown.add(found["class"])
-                    continue
+                names.append(str(found["class"]))
                 left, top, right, bottom = map(float, found["box"])
-                rows.append(_row(image, _label(found["class"], index), float(found["score"]), left, top, right, bottom))
+                rows.append(_row(image, -1, float(found["score"]), left, top, right, bottom))
         except LabelError as error:
             raise LabelError(f"entry {number}: {error}") from None
         except (KeyError, TypeError, ValueError, AttributeError):
@@ -81,7 +71,9 @@ def _from_predictions(entries: list[Any], index: DatasetIndex) -> Detections:
             ) from None
     if not files:
         raise LabelError(f"none of its images is in {index.name}")
-    if unknown:
+    labels = match_names(names, index.classes)
+    rows = [(row[0], labels[name], *row[2:]) for name, row in zip(names, rows, strict=True) if name in labels]
+    if unknown := {*names} - labels.keys():  # A model may know more classes than the data has.
         log.warning("Left out, because the data has no such classes: %s", ", ".join(map(repr, sorted(unknown))))
     if len(files) < len(index):
         log.warning("%d images of %s have no entry, so their objects are missed.", len(index) - len(files), index.name)
@@ -94,22 +86,24 @@ def _from_predictions(entries: list[Any], index: DatasetIndex) -> Detections:
 
 def _read_folder(folder: Path, index: DatasetIndex) -> Detections:
     """A text file for each image, if any is named after one, and else the devkit's file for each class."""
-    find = _ImageFinder(index, with_suffix=False)
+    find = _image_numbers(index, same_suffix=False)
     names = [path.relative_to(folder) for path in sorted(folder.rglob("*.[tT][xX][tT]"))]
     names = [name for name in names if not any(part.startswith(".") for part in name.parts)]
-    if all(name.stem not in find.by_name or name.stem in index.classes for name in names):
+    image_stems = {name.stem for name in names} & {Path(path).stem for path in index.paths.tolist()}
+    if image_stems <= match_names(image_stems, index.classes).keys():
         return read_devkit(folder, index)
+    label_of = cache(lambda name: labels_by_name(index.classes, [name])[0])
     seen: dict[int, Path] = {}
     rows: list[Row] = []
     others = []
     for name in names:
         try:
-            if (image := find(str(name.with_suffix("")))) is None:
+            if (image := find(str(name))) is None:
                 others += [name] * (name.name != "classes.txt")
             elif seen.setdefault(image, name) != name:
                 raise LabelError(f"it is of the same image as {seen[image]}")
             else:
-                rows += _read_lines(read_text(folder / name), image, index)
+                rows += _read_lines(read_text(folder / name), image, index, label_of)
         except LabelError as error:
             raise DetectorError(f"{folder / name}: {error}.") from None
     if others:
@@ -119,7 +113,7 @@ def _read_folder(folder: Path, index: DatasetIndex) -> Detections:
     return _as_detections(rows)
 
 
-def _read_lines(text: str, image: int, index: DatasetIndex) -> Iterable[Row]:
+def _read_lines(text: str, image: int, index: DatasetIndex, label_of: Callable[[str], int]) -> Iterable[Row]:
     for number, line in enumerate(text.splitlines(), start=1):
         if not line.strip():
             continue
@@ -132,17 +126,11 @@ def _read_lines(text: str, image: int, index: DatasetIndex) -> Iterable[Row]:
                 box = [first - third / 2, second - fourth / 2, first + third / 2, second + fourth / 2]
                 yield _row(image, int(name), fifth, *box * np.tile(index.image_sizes[image], 2))
             else:
-                yield _row(image, _label(name, index), *values)
+                yield _row(image, label_of(name), *values)
         except LabelError as error:
             raise LabelError(f"line {number}: {error}") from None
         except ValueError:
             raise LabelError(f"line {number} is not {LINE_FORMS}: {line[:80]!r}") from None
-
-
-def _label(name: str, index: DatasetIndex) -> int:
-    if (name := clean_name(name)) not in index.classes:
-        raise LabelError(f"the data set has no class {name!r}. {suggest(name, index.classes).rstrip('.?')}")
-    return index.classes.index(name)
 
 
 def _row(*values: float) -> Row:

@@ -18,7 +18,7 @@ LINKS_PER_FILE = 50_000  # File systems limit them.
 OURS = """
 from detector.datasets.discovery.custom import Custom
 from detector.datasets.source import index_roles
-labels = Custom(sys.argv[1], "auto", None, None, "all", None, 0.2, 0, split_rule=2).read(["eval"])
+labels = Custom(sys.argv[1], "auto", None, None, "all", None, 0.2, 0).read(["eval"])
 seconds = [time.perf_counter() - start]
 boxes = len(index_roles(labels.folder, labels)["eval"].boxes)
 """

@@ -1,5 +1,6 @@
 """What is trained on, what chooses and what is scored, and that no image does two of those unsaid."""
 
+import hashlib
 import json
 
 import numpy as np
@@ -35,7 +36,6 @@ THREE = VOC | {"test/x.jpg": IMAGE, "test/x.xml": voc_xml(DOG)}
         (THREE, {"eval": "val"}, ["t1 t2", "v1", "v1"]),
         (THREE, {"train": ["train", "val"]}, ["t1 t2 v1", None, "x"]),
         (THREE, {"val": "test", "eval": "val"}, ["t1 t2", "x", "v1"]),
-        (THREE, {"split_rule": 1}, ["t1 t2 v1", "x", "x"]),
         (YOLO | {"data.yaml": f"{YAML}test: images/val"}, {}, ["t1 t2", "v1", "v1"]),
     ],
 )
@@ -138,9 +138,10 @@ def test_the_hold_out_keeps_relatives_together(kind, all_pairs, tmp_path, monkey
         assert sorted(len(held & family.keys()) for family in families) == [0] * 8 + [4] * 2
 
 
-def test_unrelated_images_are_held_out_as_under_rule_1(tmp_path):
+def test_unrelated_images_are_held_out_by_a_hash_of_their_names(tmp_path):
     images = dict.fromkeys(map(str, range(30)), IMAGE)
-    assert held_out(tmp_path / "set", images) == held_out(tmp_path / "set", images, split_rule=1)
+    ranked = sorted(images, key=lambda stem: hashlib.sha256(f"0/{stem}".encode()).digest())
+    assert held_out(tmp_path / "set", images) == {*ranked[:6]}
 
 
 def test_one_long_shot_is_still_divided_and_the_user_is_told(check):

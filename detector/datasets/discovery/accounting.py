@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from detector.datasets.discovery.contents import Contents
 from detector.datasets.discovery.declarations import USUAL_STEMS
 from detector.datasets.discovery.folder import folder_of, is_image, split_of, stem_of, suffix_of
-from detector.datasets.discovery.formats import LABEL_SUFFIXES, LabelFiles, format_of
+from detector.datasets.discovery.formats import LabelFiles, format_of
+from detector.datasets.formats.interface import FilePerImage, Format
 from detector.datasets.labels import Problem, Split
 
 MAX_NAMED = 3  # A folder with more files than this, all unused for one reason, is reported as a whole.
 _NOTES = ("readme", "licen", "classes.", "labelmap.", "default.")  # How the names of such files start.
 
 
-def account(contents: Contents, label_files: LabelFiles, format: str, roles: Sequence[Split]) -> dict[str, str]:
+def account(contents: Contents, label_files: LabelFiles, format: Format, roles: Sequence[Split]) -> dict[str, str]:
     """Returns why each unused file is so, and adds a warning to `contents.problems` for the images and labels.
 
     This starts from the folder's listing, so a file cannot go unreported however it came to be dropped.
@@ -25,13 +26,13 @@ def account(contents: Contents, label_files: LabelFiles, format: str, roles: Seq
 
     named = {file: _why_image(contents, file) for file in folder.every_image() if file not in used}
     for file, reason in folder.set_aside.items():
-        if is_image(file) or file.endswith("/") or format_of(folder, file) == format:
+        if is_image(file) or file.endswith("/") or format_of(folder, file) == format.name:
             named[file] = reason
     quiet = dict(folder.set_aside)  # These get no warning.
     if others := [file for files in folder.files.values() for file in files if file not in used and file not in named]:
         image_of = {folder.relative(image.label_file): file for file, image in contents.images.items()}
         formats = {file: name for name, files in label_files.certain.items() for file in files}
-        own = {*label_files.of(format), *(label_files.stray_yolo if format == "yolo" else [])}
+        own = {*label_files.of(format.name), *label_files.stray[format.name]}
         label_folders = {*map(folder_of, own)}
         faulty = {folder.relative(problem.file) for problem in contents.problems if problem.severity == "error"}
         for file in others:
@@ -47,7 +48,7 @@ def account(contents: Contents, label_files: LabelFiles, format: str, roles: Seq
                 named[file] = "no image goes with the label file"
             elif file in formats:
                 named[file] = f"it holds labels in another format than the one being read ({formats[file]})"
-            elif format != "yolo" and stem_of(file) in USUAL_STEMS and suffix_of(file) in (".yaml", ".yml"):
+            elif not format.numbers_classes and stem_of(file) in USUAL_STEMS and suffix_of(file) in (".yaml", ".yml"):
                 named[file] = "the labels are not YOLO's (to follow its splits, set data.root to this file)"
             elif folder_of(file) in label_folders and _may_be_labels(file, format):
                 named[file] = "it stands among the labels, but is not the label file of any image"
@@ -68,10 +69,10 @@ def _why_image(contents: Contents, file: str) -> str:
     return "the image has no annotation"
 
 
-def _may_be_labels(file: str, format: str) -> bool:
+def _may_be_labels(file: str, format: Format) -> bool:
     """Such as an empty or broken label file that has lost its image, or `a.txt.bak`."""
     name = file.rpartition("/")[2].lower()
-    return format in LABEL_SUFFIXES and LABEL_SUFFIXES[format] in name and not name.startswith(_NOTES)
+    return isinstance(format, FilePerImage) and format.suffix in name and not name.startswith(_NOTES)
 
 
 def _warnings(contents: Contents, reasons: dict[str, str], used: set[str]) -> list[Problem]:

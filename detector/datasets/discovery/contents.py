@@ -12,13 +12,9 @@ from detector.datasets.discovery.folder import Folder, folder_of, split_in_name,
 from detector.datasets.discovery.formats import LabelFiles
 from detector.datasets.discovery.matching import ImageFinder, name_key, place_of
 from detector.datasets.discovery.pairing import pair
-from detector.datasets.formats.coco_json import NOT_CLASSES, read_coco_json
-from detector.datasets.formats.cvat_xml import read_cvat_xml
-from detector.datasets.formats.labelme_json import read_labelme_json
-from detector.datasets.formats.voc_xml import read_voc_xml
-from detector.datasets.formats.yolo_text import read_yolo_set
-from detector.datasets.labels import LabelError, LabelledImage, Problem, Split
-from detector.runtime.parallel import map_files
+from detector.datasets.formats.interface import FilePerImage, FilePerSet, Legend
+from detector.datasets.labels import LabelError, LabelledImage, Problem, Split, real_classes
+from detector.images import IMAGE_SUFFIXES
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +30,7 @@ class Contents:
     # Where one file labels many images: each file's name and a split that it makes.
     file_splits: list[tuple[str, Split]] = field(default_factory=list)
     declared_classes: list[str] = field(default_factory=list)
-    category_ids: dict[str, int] = field(default_factory=dict)  # For YOLO: each class's id plus 1, as COCO counts.
+    category_ids: dict[str, int] = field(default_factory=dict)  # Of numbered classes: each id plus 1, as COCO counts.
     used_files: set[str] = field(default_factory=set)  # Lists and declarations that were followed.
     reasons: dict[str, str] = field(default_factory=dict)  # Why certain files were left out while reading.
 
@@ -43,80 +39,60 @@ class Contents:
         return self.finder.folder
 
     def read(
-        self, format: str, label_files: LabelFiles, declaration: Declaration | None, given_names: list[str] | None
+        self,
+        format: FilePerImage | FilePerSet,
+        label_files: LabelFiles,
+        declaration: Declaration | None,
+        given_names: list[str] | None,
     ) -> None:
-        """`given_names` stand for YOLO's class ids if the folder has none."""
-        if format == "yolo":
-            self._read_yolo(label_files, declaration, given_names)
+        """`given_names` stand for numbered classes if the folder does not name them."""
+        if isinstance(format, FilePerSet):
+            for file in label_files.of(format.name):
+                self.read_set(format, file)
         else:
-            readers = {"voc": self._read_voc, "labelme": self._read_labelme, "cvat": self._read_cvat}
-            readers.get(format, self.read_coco)(label_files.of(format))
+            legend = self._legend(declaration, given_names) if format.numbers_classes else Legend()
+            self._read_each(format, label_files, legend)
         self._leave_out_unreadable()
         if declaration:
             self.used_files.add(self.folder.relative(str(declaration.path)))
 
-    def _read_voc(self, files: Sequence[str]) -> None:
-        path, images = self.folder.path, self._pair(files)
-        columns = [*map(path, images)], [*map(stem_of, images.values())], [*map(path, images.values())]
-        read = partial(read_voc_xml, rotate=not self.finder.legacy)
-        self.images = dict(zip(images.values(), map_files(read, *columns), strict=True))
+    def read_set(self, format: FilePerSet, file: str) -> None:
+        path, own_name = self.folder.path(file), split_in_name(stem_of(file)) or split_of(folder_of(file))
+        try:
+            subsets, classes = format.read(path, partial(self._locate, file, own_name), self.problems)
+        except LabelError as error:
+            self.problems.append(Problem(path, str(error)))
+            subsets, classes = [Split("", [])], []
+        self.declared_classes += classes
+        for subset in subsets:
+            name = split_of(subset.name) or own_name or subset.name or stem_of(file)
+            self._add_split(file, replace(subset, name=name))
 
-    def _read_labelme(self, files: Sequence[str]) -> None:
-        path, images = self.folder.path, pair(self.finder, files, self.problems)
-        taken = {*images.values()}
-        for file, found in images.items():
-            image = LabelledImage("", "", path(file))
-            stated = read_labelme_json(image, self.problems)
-            if not found and stated:
-                named = self.folder.relative(self._locate(file, None, stated))
-                found = None if named in taken else named
-                taken.add(named)
-            found = found or _missing_image(file)
-            self.images[found] = replace(image, id=stem_of(found), path=path(found))
-
-    def read_coco(self, files: Sequence[str]) -> None:
-        for file in files:
-            name = _split_of_file(file)
-            locate = partial(self._locate, file, name)
-            path, rotate = self.folder.root / file, not self.finder.legacy
-            split = read_coco_json(path, name or stem_of(file), locate, self.problems, rotate)
-            self.declared_classes += split.category_ids
-            self._add_split(file, split)
-
-    def _read_cvat(self, files: Sequence[str]) -> None:
-        for file in files:
-            own_name = _split_of_file(file)
-            locate = partial(self._locate, file, own_name)
-            subsets, classes = read_cvat_xml(self.folder.path(file), locate, self.problems)
-            self.declared_classes += [name for name in classes if name and name.lower() not in NOT_CLASSES]
-            for subset in subsets:
-                name = split_of(subset.name) or own_name or subset.name or stem_of(file)
-                self._add_split(file, replace(subset, name=name))
-
-    def _read_yolo(self, label_files: LabelFiles, declaration: Declaration | None, given: list[str] | None) -> None:
-        folder = self.folder
-        names = class_names(folder, declaration, self.used_files, self.problems) or given
+    def _legend(self, declaration: Declaration | None, given_names: list[str] | None) -> Legend:
+        names = class_names(self.folder, declaration, self.used_files, self.problems) or given_names
         if names is None:
             cause = "no data.yaml or classes.txt names the classes, so they go by their ids; data.classes can name them"
-            self.problems.append(Problem(str(folder.root), cause, "warning"))
-        self.declared_classes = [name for name in names or [] if name and name.lower() not in NOT_CLASSES]
+            self.problems.append(Problem(str(self.folder.root), cause, "warning"))
+        self.declared_classes = real_classes(names or [])
+        return Legend(names, keypoints=declaration is not None and "kpt_shape" in declaration.entries)
 
-        # A text file with no image is a label that lost it only if it stands among other labels.
-        files = label_files.of("yolo")
+    def _read_each(self, format: FilePerImage, label_files: LabelFiles, legend: Legend) -> None:
+        # A stray file is a label that lost its image only if it stands among other labels.
+        path, files = self.folder.path, label_files.of(format.name)
         label_folders = {*map(folder_of, files)}
-        pairs = self._pair(files + [file for file in label_files.stray_yolo if folder_of(file) in label_folders])
-        for file, found in pairs.items():
-            self.images[found] = LabelledImage(stem_of(found), folder.path(found), folder.path(file), in_fractions=True)
-        keypoints = declaration is not None and "kpt_shape" in declaration.entries
-        read_yolo_set(list(self.images.values()), names, keypoints, trust_polygons=self.finder.legacy)
-        if names:
-            self.category_ids = {name: id for id, name in enumerate(names, start=1)}
-        else:
+        files += [file for file in label_files.stray[format.name] if folder_of(file) in label_folders]
+        pairs = self._pair(format, files)
+        unread = [LabelledImage(stem_of(found), path(found), path(file)) for file, found in pairs.items()]
+        self.images = dict(zip(pairs.values(), format.read(unread, legend, self.problems), strict=True))
+        if legend.names:
+            self.category_ids = {name: id for id, name in enumerate(legend.names, start=1)}
+        elif format.numbers_classes:
             self.category_ids = {name: int(name) + 1 for image in self.images.values() for name, *_ in image.objects}
-        self._add_backgrounds(pairs, label_files)
+        if format.omits_empty_files:
+            self._add_backgrounds(format, pairs, label_files)
 
-    def _add_backgrounds(self, pairs: dict[str, str], label_files: LabelFiles) -> None:
-        """In a YOLO set an image with no label file has no objects, unless its labels seem to be lost or elsewhere."""
+    def _add_backgrounds(self, format: FilePerImage, pairs: dict[str, str], label_files: LabelFiles) -> None:
+        """An image with no label file has no objects, unless its labels seem to be lost or elsewhere."""
         bare = [f for f in self.finder.images if f not in self.images and folder_of(f) not in self.folder.outputs]
         if not bare:
             return
@@ -126,17 +102,15 @@ class Contents:
         twins = {found.rpartition(".")[0]: found for found in pairs.values() if found in real}
         foreign = {
             (place_of(folder_of(file)), stem_of(file)): file
-            for format, files in label_files.certain.items()
-            if format != "yolo"
+            for name, files in label_files.certain.items()
+            if name != format.name
             for file in files
         }
 
         def objection(file: str) -> str | None:
-            place, no_labels = folder_of(file), "no image in its folder has a label file"
-            if self.finder.legacy:
-                return None if place in labelled or split_of(place) or "images" in place.lower() else no_labels
+            place = folder_of(file)
             if place not in labelled and not _BACKGROUNDS.search(place):
-                return f"{no_labels} (an empty one would mark a background)"
+                return "no image in its folder has a label file (an empty one would mark a background)"
             if label := lost.get(name_key(stem_of(file), True)):
                 return f"it has no label file, but one with no image has its name ({label})"
             if label := foreign.get((place_of(place), stem_of(file))):
@@ -159,7 +133,7 @@ class Contents:
 
     def _leave_out_unreadable(self) -> None:
         """Removes the images whose type is not read, which the accounting then names."""
-        unreadable = {file for file in self.finder.images if suffix_of(file) not in self.finder.readable}
+        unreadable = {file for file in self.finder.images if suffix_of(file) not in IMAGE_SUFFIXES}
         for file in unreadable:
             self.reasons[file] = f"images of its type are not read ({suffix_of(file)}; convert it to JPEG or PNG)"
             if (image := self.images.pop(file, None)) and not self.file_splits:
@@ -168,9 +142,16 @@ class Contents:
         for _, split in self.file_splits if paths else []:
             split.images = [image for image in split.images if image.path not in paths]
 
-    def _pair(self, files: Sequence[str]) -> dict[str, str]:
+    def _pair(self, format: FilePerImage, files: Sequence[str]) -> dict[str, str]:
+        """Each label file's image. For a missing one, a path that will be reported."""
         images = pair(self.finder, files, self.problems)
-        return {file: images[file] or _missing_image(file) for file in files if file in images}
+        taken = {*images.values()}
+        for file, found in images.items():
+            if not found and (stated := format.stated_image(self.folder.path(file))):
+                named = self.folder.relative(self._locate(file, None, stated))
+                images[file] = None if named in taken else named
+                taken.add(named)
+        return {file: images[file] or f"{file.rpartition('.')[0]}.jpg" for file in files if file in images}
 
     def _locate(self, file: str, split: str | None, name: str, subset: str = "") -> str:
         """The path of the image that a file calls `name`. For a missing one, a path that will be reported."""
@@ -189,11 +170,3 @@ class Contents:
             self.problems.append(Problem(folder.path(file), f"two of its images are the same file: {twice.path}"))
         self.images |= images
         self.file_splits.append((file, split))
-
-
-def _split_of_file(file: str) -> str | None:
-    return split_in_name(stem_of(file)) or split_of(folder_of(file))
-
-
-def _missing_image(label_file: str) -> str:
-    return f"{label_file.rpartition('.')[0]}.jpg"

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 from detector.datasets.checks import shared_images
 from detector.datasets.discovery import declarations
@@ -13,14 +12,18 @@ from detector.datasets.discovery.accounting import account
 from detector.datasets.discovery.contents import Contents
 from detector.datasets.discovery.declarations import Declaration, find_declaration
 from detector.datasets.discovery.folder import Folder
-from detector.datasets.discovery.formats import Format, LabelFiles
+from detector.datasets.discovery.formats import LabelFiles
 from detector.datasets.discovery.holdout import hold_out
 from detector.datasets.discovery.matching import ImageFinder
-from detector.datasets.discovery.roles import assign_legacy_roles, assign_roles
+from detector.datasets.discovery.merging import merge
+from detector.datasets.discovery.roles import assign_roles
 from detector.datasets.discovery.splits import EVERYTHING, SplitFinder
-from detector.datasets.labels import LabelledImage, Labels, Names, Problem, Role, Split, as_list, clean_name
+from detector.datasets.formats import FormatChoice
+from detector.datasets.formats.coco_json import CocoJson
+from detector.datasets.labels import LabelledImage, Labels, Names, Problem, Role, Split, as_list
 from detector.datasets.source import DataSource
 from detector.errors import DetectorError, suggest
+from detector.names import clean_name, match_names
 from detector.ranges import OpenFraction
 from detector.runtime.memory import collector_paused
 
@@ -31,24 +34,17 @@ class Custom(DataSource):
     def __init__(
         self,
         root: str | None,
-        format: Literal["auto", Format],
+        format: FormatChoice,
         train: Names | None,
         val: Names | None,
         eval: Names | None,
         classes: Names | None,
         holdout: OpenFraction,
         holdout_seed: int,
-        split_rule: Literal[1, 2],
     ) -> None:
-        """`root` is a folder, a data.yaml, an obj.data or, for scoring, one COCO file. None means found in the data.
-
-        `split_rule` 1 is called `legacy` in this package. It gives the images, boxes and splits of release 0.2.0, so
-        that its runs can resume: val is trained on if there is a test split, and doubtful labels are only reported.
-        """
+        """`root` is a folder, a data.yaml, an obj.data or, for scoring, one COCO file. None means found in the data."""
         if root is None:
             raise DetectorError("data=custom needs data.root=FOLDER.")
-        if split_rule == 1 and val is not None:
-            raise DetectorError("data.val needs data.split_rule=2: under rule 1, the split in data.eval also chooses.")
         self.root = Path(root).expanduser().absolute()
         if not self.root.exists():
             raise DetectorError(f"data.root is {self.root}, which does not exist.")
@@ -60,7 +56,6 @@ class Custom(DataSource):
         self.names: dict[Role, Names | None] = {"train": train, "val": val, "eval": eval}
         self.classes = None if classes is None else [clean_name(name) for name in as_list(classes)]
         self.holdout, self.holdout_seed = holdout, holdout_seed
-        self.legacy = split_rule == 1
 
     @property
     def can_train(self) -> bool:
@@ -72,18 +67,19 @@ class Custom(DataSource):
             return self._read_lone_file(roles, needs_images)
         # 1. List every file.
         home, declaration = self._find_home()
-        contents = Contents(ImageFinder(Folder(home, complete=not self.legacy), self.legacy))
+        contents = Contents(ImageFinder(Folder(home, complete=True)))
         label_files = LabelFiles(contents.finder)
 
         # 2. Read the labels, each with its image.
-        format = label_files.choose_format(self.format or ("yolo" if declaration and label_files.of("yolo") else None))
-        log.info("Reading %s as %s", home, format.upper())
-        if format == "yolo":
-            declaration = declaration or find_declaration(contents.folder, contents.problems, self.legacy)
+        numbered = label_files.numbered()
+        format = label_files.choose_format(self.format or (numbered[0] if declaration and numbered else None))
+        log.info("Reading %s as %s", home, format.name.upper())
+        if format.numbers_classes:
+            declaration = declaration or find_declaration(contents.folder, contents.problems)
         contents.read(format, label_files, declaration, self.classes)
 
         # 3. Find the splits, and give them their roles.
-        finder = SplitFinder(contents, declaration, {*label_files.of("yolo")})
+        finder = SplitFinder(contents, declaration, {file for name in numbered for file in label_files.of(name)})
         assigned = self._assign(finder)
         splits = finder.splits or {EVERYTHING: finder.everything}
         if "train" in roles and len(splits) > 1:
@@ -98,9 +94,7 @@ class Custom(DataSource):
         """The folder that holds the data, and the declaration that data.root names, if it does."""
         if self.root.is_dir():
             return self.root, None
-        if self.legacy:
-            return self.root.parent, None
-        declaration = Declaration.read(self.root, self.legacy)
+        declaration = Declaration.read(self.root)
         declaration.require_description()
         return declaration.home(), declaration
 
@@ -109,50 +103,51 @@ class Custom(DataSource):
             raise DetectorError(f"A lone COCO file can only be scored on. Set data.root to the folder of {self.root}.")
         parent = self.root.parent
         home = parent.parent if parent.name.lower() == "annotations" else parent
-        contents = Contents(ImageFinder(Folder(home, scan=needs_images), self.legacy))
-        contents.read_coco([self.root.relative_to(home).as_posix()])
+        contents = Contents(ImageFinder(Folder(home, scan=needs_images)))
+        contents.read_set(CocoJson(), self.root.relative_to(home).as_posix())
         ((_, split),) = contents.file_splits
         return self._labels(contents, {split.name: split}, {"val": split, "eval": split}, roles)
 
     def _assign(self, finder: SplitFinder) -> dict[Role, Split]:
         named = {
-            role: finder.join([finder.named(name) for name in as_list(names)])
+            role: merge([finder.named(name) for name in as_list(names)])
             for role, names in self.names.items()
             if names is not None
         }
 
         def divide(pool: Split) -> tuple[Split, Split]:
-            pool = pool if self.legacy else _in_order(pool, finder.folder.root)
-            return hold_out(pool, self.holdout, self.holdout_seed, not self.legacy, finder.contents.problems)
+            ordered = _in_order(pool, finder.folder.root)
+            return hold_out(ordered, self.holdout, self.holdout_seed, finder.contents.problems)
 
-        return (assign_legacy_roles if self.legacy else assign_roles)(finder, named, divide)
+        return assign_roles(finder, named, divide)
 
     def _labels(
         self, contents: Contents, splits: dict[str, Split], assigned: dict[Role, Split], roles: Sequence[Role]
     ) -> Labels:
         distinct = {id(split): split for split in [*splits.values(), *assigned.values()]}
         classes = self._choose_classes(list({i: None for split in distinct.values() for i in split.images}), contents)
-        root = self.root if self.legacy else contents.folder.root
-        ordered = {key: _in_order(split, root) for key, split in distinct.items()}
+        ordered = {key: _in_order(split, contents.folder.root) for key, split in distinct.items()}
         return Labels(
             classes,
             {name: ordered[id(split)] for name, split in splits.items()},
             {role: ordered[id(assigned[role])] for role in roles if role in assigned},
             contents.problems,
             contents.folder.root,
-            verbatim=self.legacy,
+            verbatim=False,
         )
 
     def _choose_classes(self, images: list[LabelledImage], contents: Contents) -> list[str]:
         """Sorted by name, so that neither the format nor the order of ids in a file matters."""
         first_file = {entry[0]: image.label_file for image in reversed(images) for entry in image.objects}
         found = sorted({*first_file, *contents.declared_classes})
+        matches = match_names(self.classes or [], found)
+        chosen = [found[number] for number in matches.values()]
         spellings = defaultdict(list)
         for name in found:
             spellings[name.casefold()].append(name)
         for names in spellings.values():
             # Naming them all in data.classes says that they are meant to differ.
-            if len(names) > 1 and (self.classes is None or 0 < len({*names} & {*self.classes}) < len(names)):
+            if len(names) > 1 and (self.classes is None or 0 < len({*names} & {*chosen}) < len(names)):
                 files = [first_file.get(name, str(self.root)) for name in names]
                 cause = f"the class '{names[0]}' differs only by case from '{names[1]}' in {files[1]}"
                 contents.problems.append(Problem(files[0], cause))
@@ -161,14 +156,14 @@ class Custom(DataSource):
         for name, count in Counter(self.classes).items():
             if count > 1:
                 raise DetectorError(f"data.classes names '{name}' {count} times.")
-            if name not in found:
+            if name not in matches:
                 raise DetectorError(f"data.classes names '{name}', which {self.root} lacks. {suggest(name, found)}")
-        if left_out := sorted({*first_file} - {*self.classes}):
+        if left_out := sorted({*first_file} - {*chosen}):
             cause = f"objects of classes that data.classes does not name are left out: {', '.join(left_out)}"
             contents.problems.append(Problem(str(self.root), cause, "warning"))
             for image in images:
-                image.objects = [entry for entry in image.objects if entry[0] in self.classes]
-        return self.classes
+                image.objects = [entry for entry in image.objects if entry[0] in chosen]
+        return chosen
 
 
 def _in_order(split: Split, root: Path) -> Split:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from detector.datasets.discovery.folder import SPLIT_WORDS, Folder, split_of, stem_of
+from detector.datasets.discovery.folder import SPLIT_WORDS, Folder, split_of, stem_of, suffix_of
 from detector.datasets.discovery.formats import CLASS_FILE_STEMS, format_of
 from detector.datasets.formats.yolo_text import read_class_names, read_darknet_data, read_data_yaml
 from detector.datasets.labels import LabelError, Problem, as_list
@@ -21,13 +21,12 @@ _SETTING = re.compile(r"(?i)true|false|0?\.\d+")
 class Declaration:
     path: Path
     entries: dict[str, Any]
-    legacy: bool
 
     @staticmethod
-    def read(path: Path, legacy: bool) -> "Declaration":
+    def read(path: Path) -> "Declaration":
         reader = read_darknet_data if path.suffix.lower() == ".data" else read_data_yaml
         try:
-            return Declaration(path, reader(path), legacy)
+            return Declaration(path, reader(path))
         except LabelError as error:
             raise DetectorError(f"{path}: {error}.") from None
 
@@ -77,7 +76,7 @@ class Declaration:
 
     def resolve(self, place: str, root: Path) -> Path | None:
         """Such paths are often another machine's, or start with a stray `../`: the longest tail that exists counts."""
-        if not self.legacy and (path := self._as_stated(place)).is_relative_to(root) and path.exists():
+        if (path := self._as_stated(place)).is_relative_to(root) and path.exists():
             return path
         parts = [part for part in place.replace("\\", "/").split("/") if part not in ("", ".", "..")]
         here = self.path.parent
@@ -98,29 +97,28 @@ class Declaration:
         return str(self.entries.get("path") or "").replace("\\", "/").rstrip("/")
 
 
-def find_declaration(folder: Folder, problems: list[Problem], legacy: bool) -> Declaration | None:
-    """The YAML file nearest the root, or else Darknet's. Unless `legacy`, rivals and broken files are refused."""
+def find_declaration(folder: Folder, problems: list[Problem]) -> Declaration | None:
+    """The YAML file nearest the root, or else Darknet's. Rivals and broken files are refused."""
 
     def rank(file: str) -> tuple[bool, int, bool, bool]:
         return file.lower().endswith(".data"), file.count("/"), stem_of(file) != "data", stem_of(file) != "dataset"
 
-    files = sorted((file for suffix in SUFFIXES[: 2 if legacy else 3] for file in folder.files[suffix]), key=rank)
+    files = sorted((file for suffix in SUFFIXES for file in folder.files[suffix]), key=rank)
     chosen, chosen_file = None, ""
     for file in files:
-        is_darknet, is_usual = rank(file)[0], stem_of(file) in USUAL_STEMS
-        in_the_running = not chosen or (not legacy and rank(file) == rank(chosen_file))
+        in_the_running = not chosen or rank(file) == rank(chosen_file)
         try:
-            found = Declaration.read(folder.root / file, legacy)
-            if is_usual and not legacy:
+            found = Declaration.read(folder.root / file)
+            if stem_of(file) in USUAL_STEMS:
                 found.require_description()
         except DetectorError:
-            if is_darknet:
+            if suffix_of(file) == ".data":
                 continue  # Many kinds of binary file are called .data.
-            if in_the_running and (is_usual or not legacy):
+            if in_the_running:
                 raise
             problems.append(Problem(folder.path(file), "the YAML is broken, and is not used", "warning"))
             continue
-        if "names" not in found.entries and (legacy or not found.describes_data()):
+        if not found.describes_data():
             continue
         if not chosen:
             chosen, chosen_file = found, file

@@ -21,18 +21,15 @@ ROWS_AT_ONCE = 500
 _NUMBER = re.compile("[0-9]+")
 
 
-def hold_out(pool: Split, share: float, seed: int, grouped: bool, problems: list[Problem]) -> tuple[Split, Split]:
-    """The part to train on and the part to score. If `grouped`, copies and near-identical images stay together.
+def hold_out(pool: Split, share: float, seed: int, problems: list[Problem]) -> tuple[Split, Split]:
+    """The part to train on and the part to score. Copies and near-identical images stay together.
 
     Images are ranked by a hash of their names, so adding some moves few of the others.
     """
     images = pool.images
     ranks = [hashlib.sha256(f"{seed}/{image.id}".encode(errors="replace")).digest() for image in images]
     count = max(round(share * len(images)), 1)
-    if grouped and len(images) > 1:
-        chosen = _choose_groups(images, ranks, count, problems)
-    else:
-        chosen = {*sorted(range(len(images)), key=ranks.__getitem__)[:count]}
+    chosen = _choose_groups(images, ranks, count, problems) if len(images) > 1 else {*range(len(images))}
     log.info(
         "The data has no separate split to score on, so %d of its %d images are held out (data.holdout=%g, "
         "data.holdout_seed=%d). data.eval=all scores every image instead.",
@@ -94,12 +91,11 @@ def _near_identical(images: list[LabelledImage], distinct: list[int]) -> Groups:
         looks = dict(zip(needed, thumbnails([images[n].path for n in needed])[:, None], strict=True))
         return [[a, b] for a, b in pairs if look_alike(looks[a], looks[b])[0, 0]]
     levels = thumbnails([images[n].path for n in distinct])
-    shots = np.arange(len(distinct))
+    groups: Groups = []
     for start in range(0, len(distinct), ROWS_AT_ONCE):
-        for alike in look_alike(levels[start : start + ROWS_AT_ONCE], levels):
-            if len(linked := np.unique(shots[alike])) > 1:
-                shots[np.isin(shots, linked)] = linked[0]
-    return [[distinct[n] for n in group] for group in _sharing(shots.tolist())]
+        alike = look_alike(levels[start : start + ROWS_AT_ONCE], levels)
+        groups = _connect(len(distinct), [*groups, *map(np.flatnonzero, alike)])
+    return [[distinct[n] for n in group] for group in groups]
 
 
 def _labelled_alike(first: LabelledImage, second: LabelledImage) -> bool:
@@ -122,17 +118,11 @@ def _sharing(keys: Iterable[Hashable]) -> Groups:
     return list(groups.values())
 
 
-def _connect(count: int, links: Sequence[list[int]]) -> Groups:
-    """The connected components of `count` positions, by union-find."""
-    parents = list(range(count))
+def _connect(count: int, links: Sequence[list[int] | np.ndarray]) -> Groups:
+    """The connected components of `count` positions. Each link joins all the positions that it lists."""
+    from scipy.sparse import coo_array, csgraph  # Slow to import, and only a hold-out needs it.
 
-    def root(position: int) -> int:
-        while parents[position] != position:
-            parents[position] = parents[parents[position]]
-            position = parents[position]
-        return position
-
-    for first, *others in links:
-        for other in others:
-            parents[root(other)] = root(first)
-    return _sharing(map(root, range(count)))
+    members = np.concatenate(links).astype(int)
+    firsts = np.repeat([link[0] if len(link) else 0 for link in links], [*map(len, links)])
+    graph = coo_array((np.ones(len(members)), (firsts, members)), shape=(count, count))
+    return _sharing(csgraph.connected_components(graph, directed=False)[1].tolist())

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cache, cached_property
+from pathlib import PurePosixPath
 from urllib.parse import unquote
 
 from detector.datasets.discovery.folder import (
@@ -25,18 +26,17 @@ _KIND_WORD = re.compile(
     "|labeltxt|gt|obj|data|set|yolo|voc"
 )
 _COMMON_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
+LENIENCIES = (False, True)  # The values of `lenient`, in the order that they are tried.
 _FEW = 8  # Up to this many images of one name are compared one by one.
 
 
 class ImageFinder:
-    """Exact names come first. Then, unless `legacy`, names may differ in case, outer spaces and percent-escapes."""
+    """Exact names come first. Then names may differ in case, outer spaces and percent-escapes."""
 
-    def __init__(self, folder: Folder, legacy: bool, images: Iterable[str] | None = None) -> None:
+    def __init__(self, folder: Folder, images: Iterable[str] | None = None) -> None:
         """It looks among `images`, which are by default all those in the folder."""
-        self.folder, self.legacy = folder, legacy
+        self.folder = folder
         self.images = folder.every_image() if images is None else list(images)
-        self.readable = _COMMON_SUFFIXES if legacy else IMAGE_SUFFIXES
-        self.leniencies = (False,) if legacy else (False, True)
         self._tables: dict[bool, dict[str, list[str]]] = {}
         self._by_place: dict[tuple[str, bool], dict[str, set[str]]] = {}
 
@@ -44,17 +44,15 @@ class ImageFinder:
         """Whether any image has the name of this label file."""
         stem = stem_of(file)
         stems = (stem, stem_of(stem)) if suffix_of(stem) in ANY_IMAGE_SUFFIX else (stem,)  # As in a.jpg.txt.
-        return any(name_key(stem, lenient) in self._table(lenient) for lenient in self.leniencies for stem in stems)
+        return any(name_key(stem, lenient) in self._table(lenient) for lenient in LENIENCIES for stem in stems)
 
     def locate(self, name: str, near: str, split: str | None = None) -> str | None:
         """The image that a file in the folder `near` calls `name`, with its extension or without."""
         stated, _, base = name.rpartition("/")
-        for lenient in self.leniencies:
+        for lenient in LENIENCIES:
             found = []
             if stated:
-                tail = name_key(f"/{stated.lstrip('./')}", lenient)
-                candidates = self.namesakes(base, place_of(stated), lenient)
-                found = [image for image in candidates if name_key(f"/{folder_of(image)}", lenient).endswith(tail)]
+                found = _ending_in(stated.lstrip("./"), self.namesakes(base, place_of(stated), lenient), lenient)
             if not found:
                 found = self.namesakes(base, (*place_of(f"{near}/{stated}"), split or ""), lenient)
                 found = [image for image in found if not self._is_elsewhere(folder_of(image), stated, near)]
@@ -63,6 +61,17 @@ class ImageFinder:
             if found:
                 return found[0]
         return None
+
+    def by_ending(self, file: str, same_suffix: bool) -> str | None:
+        """The image with a file's stem whose path ends most like the file's, wherever either of them was made."""
+        *folders, name = PurePosixPath(file).parts or ("",)
+        images = self._table(lenient=False).get(name_key(stem_of(name), lenient=False), [])
+        images = [image for image in images if not same_suffix or image.endswith(PurePosixPath(name).suffix)]
+        for depth in range(1, len(folders) + 1):
+            images = _ending_in("/".join(folders[-depth:]), images, lenient=False) or images
+        if len(images) > 1:
+            raise LabelError(f"'{file}' could be any of {len(images)} images of that name")
+        return images[0] if images else None
 
     def namesakes(self, name: str, place: Iterable[str], lenient: bool) -> list[str]:
         """The images that a name could mean. Of many, only those whose folders share most with `place`."""
@@ -81,7 +90,7 @@ class ImageFinder:
             there = folder_of(image)
             own, theirs = Counter(there.split("/")), Counter(folder.split("/"))
             return (
-                suffix_of(image) in self.readable,
+                suffix_of(image) in IMAGE_SUFFIXES,
                 split is not None and split_of(there) == split,
                 there == folder,
                 place_of(there) == place_of(folder),
@@ -139,6 +148,11 @@ class ImageFinder:
         for holders in sorted((by_place[part] for part in place if part in by_place), key=len):
             kept = kept & holders or kept or holders
         return sorted(kept) if kept else images
+
+
+def _ending_in(folders: str, images: list[str], lenient: bool) -> list[str]:
+    tail = name_key(f"/{folders}", lenient)
+    return [image for image in images if name_key(f"/{folder_of(image)}", lenient).endswith(tail)]
 
 
 def in_other_splits(here: str, there: str) -> bool:

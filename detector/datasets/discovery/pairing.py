@@ -5,7 +5,14 @@ from collections.abc import Callable, Iterable
 from functools import cache
 
 from detector.datasets.discovery.folder import folder_of, stem_of
-from detector.datasets.discovery.matching import ImageFinder, ambiguity, in_other_splits, names_a_kind, place_of
+from detector.datasets.discovery.matching import (
+    LENIENCIES,
+    ImageFinder,
+    ambiguity,
+    in_other_splits,
+    names_a_kind,
+    place_of,
+)
 from detector.datasets.labels import Problem
 
 FolderRule = Callable[[str, str], bool]  # Whether labels in the first folder may belong to images in the second.
@@ -21,13 +28,11 @@ def pair(finder: ImageFinder, label_files: Iterable[str], problems: list[Problem
 
     def claim(files: Iterable[str], may_pair: FolderRule) -> list[str]:
         waiting, rule = list(files), cache(may_pair)
-        for lenient in finder.leniencies:
+        for lenient in LENIENCIES:
             waiting = _claim_images(finder, waiting, rule, lenient, label_of, problems)
         return waiting
 
-    if finder.legacy:
-        waiting = claim(label_files, lambda here, there: not in_other_splits(here, there))
-    elif waiting := claim(label_files, lambda here, there: place_of(here) == place_of(there)):
+    if waiting := claim(label_files, lambda here, there: place_of(here) == place_of(there)):
         in_place = dict(label_of)
         waiting = claim(waiting, _rule_across_folders(finder, in_place))
         partnered = {folder_of(file) for both in in_place.items() for file in both}

@@ -63,23 +63,3 @@ def _is_passed_over(finder: SplitFinder, name: str) -> bool:
 def _remainder(split: Split | None, *others: Split | None) -> Split | None:
     rest = split.without(*others) if split else None
     return rest if rest and rest.is_labelled() else None
-
-
-def assign_legacy_roles(finder: SplitFinder, named: dict[Role, Split], hold_out: HoldOut) -> dict[Role, Split]:
-    """One split both chooses and scores: test if there is one, else val. The other splits are trained on."""
-    found, train, scored = finder.splits, named.get("train"), named.get("eval")
-    if train and not scored:
-        rests = (found[name].without(train) for name in ("test", "val") if name in found)
-        scored = next((rest for rest in rests if rest.images), None)
-    elif scored and not train:
-        train = Split.join([s for name, s in found.items() if name != "test"] or [finder.everything]).without(scored)
-    elif not train:
-        scored = found.get("test") or found.get("val")
-        others = [found[name] for name in ("train", "val", "trainval") if name in found and found[name] is not scored]
-        train = Split.join(others) if others else finder.everything
-        if scored and others and train.images and train.paths() == scored.paths():
-            scored = None
-        train = train.without(scored)
-    if not scored:
-        train, scored = hold_out(train)
-    return {"train": train, "val": scored, "eval": scored}

@@ -22,12 +22,11 @@ class SplitFinder:
 
     def __init__(self, contents: Contents, declaration: Declaration | None, label_files: set[str]) -> None:
         self.contents, self.folder = contents, contents.folder
-        self.join = Split.join if contents.finder.legacy else merge
         self._texts = [file for file in self.folder.files[".txt"] if file not in label_files]
         alike = defaultdict(list)
         for _, split in contents.file_splits:
             alike[split.name].append(split)
-        self._by_file_name = {name: replace(self.join(splits), name=name) for name, splits in alike.items()}
+        self._by_file_name = {name: replace(merge(splits), name=name) for name, splits in alike.items()}
         self.splits = self._declared(declaration) if declaration else {}
         if not self.splits:
             self.splits = self._discovered()
@@ -39,7 +38,7 @@ class SplitFinder:
     def everything(self) -> Split:
         if not self._by_file_name:
             return Split(EVERYTHING, list(self.contents.images.values()), self.contents.category_ids)
-        return replace(self.join(list(self._by_file_name.values())), name=EVERYTHING)
+        return replace(merge(list(self._by_file_name.values())), name=EVERYTHING)
 
     def named(self, name: str) -> Split:
         """A split that the user names: one that was found, `all`, a label file, a list, or a folder."""
@@ -49,7 +48,7 @@ class SplitFinder:
         if name == EVERYTHING:
             return self.everything
         if files := [split for file, split in self.contents.file_splits if _goes_by(file, name)]:
-            return replace(self.join(files), name=name)
+            return replace(merge(files), name=name)
         if lists := [file for file in self._texts if _goes_by(file, name)]:
             return self._split(name, self._listed(lists))
         if inside := [image for file, image in self._images.items() if f"/{name.strip('/')}/" in f"/{file}"]:
@@ -64,7 +63,7 @@ class SplitFinder:
 
     @cached_property
     def _labelled(self) -> ImageFinder:
-        return ImageFinder(self.folder, self.contents.finder.legacy, self._images)
+        return ImageFinder(self.folder, self._images)
 
     def _split(self, name: str, images: list[LabelledImage]) -> Split:
         return Split(name, list(dict.fromkeys(images)), self.everything.category_ids)

@@ -3,15 +3,48 @@
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from detector.datasets.labels import LabelError, LabelledImage, Problem, Split, clean_name, read_text, rotated_bounds
+import numpy as np
+
+from detector.boxes import sizes
+from detector.datasets.formats.interface import START_BYTES, FilePerSet, ImageToWrite, Locate, Writable
+from detector.datasets.labels import NOT_CLASSES, LabelError, LabelledImage, Problem, Split, read_text, rotated_bounds
+from detector.names import clean_name
 
 MAX_JSON_BYTES = 2 << 30
 _OUTLINE = re.compile(r'"segmentation"\s*:\s*\[[-+0-9.,eE \t\r\n\[\]]*\]')
-NOT_CLASSES = ("background", "_background_", "__background__")  # Unless they have boxes.
+_OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "panoptic_", "stuff_")
+
+
+class CocoJson(FilePerSet, Writable):
+    name, title, suffix = "coco", "COCO JSON", ".json"
+    sign = r'\A\s*\{.*?"(images|annotations)"\s*:\s*\[\s*[{\]]'
+    usual_stem = r"(?i)instances_.*|.*\.coco"
+
+    def recognises(self, start: str, path: Path) -> bool:
+        # A long list of categories may come first. A file that holds nothing else is Label Studio's notes.json.
+        goes_on = re.match(r'(?s)\s*\{.*?"categories"\s*:\s*\[', start) and path.stat().st_size > START_BYTES
+        return not path.name.startswith(_OTHER_TASKS) and bool(goes_on or super().recognises(start, path))
+
+    def read(self, file: str, locate: Locate, problems: list[Problem]) -> tuple[list[Split], list[str]]:
+        split = read_coco_json(file, "", locate, problems)
+        return [split], list(split.category_ids)
+
+    def write(self, images: Sequence[ImageToWrite], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
+        entries = []
+        annotations: list[dict[str, Any]] = []
+        for id, (file, (width, height), labels, boxes) in enumerate(images, start=1):
+            entries.append({"id": id, "file_name": file.name, "width": width, "height": height})
+            for label, box in zip(labels, boxes, strict=True):
+                shape = {"bbox": np.r_[box[:2], sizes(box)].round(2).tolist(), "area": round(sizes(box).prod(), 2)}
+                ids = {"id": len(annotations) + 1, "image_id": id, "category_id": label + 1}
+                annotations.append(ids | shape | {"iscrowd": 0})
+        categories = [{"id": id, "name": name} for id, name in enumerate(classes, start=1)]
+        content = {"images": entries, "annotations": annotations, "categories": categories}
+        yield "annotations/instances_default.json", json.dumps(content)
 
 
 def read_json(path: Path) -> Any:
@@ -30,19 +63,8 @@ def id_text(id: object) -> str:
     return str(int(id) if isinstance(id, float) and id.is_integer() else id)
 
 
-def read_coco_json(
-    path: Path, name: str, locate: Callable[[str], str], problems: list[Problem], rotate: bool = True
-) -> Split:
-    """`locate` turns a `file_name` into a path. With `rotate`, a box that states a rotation gives its bounds."""
-    try:
-        return _read_split(path, name, locate, problems, rotate)
-    except LabelError as error:
-        problems.append(Problem(str(path), str(error)))
-        return Split(name, [])
-
-
-def _read_split(path: Path, name: str, locate: Callable[[str], str], problems: list[Problem], rotate: bool) -> Split:
-    content, file = read_json(path), str(path)
+def read_coco_json(file: str, name: str, locate: Locate, problems: list[Problem]) -> Split:
+    content = read_json(Path(file))
     is_bare = isinstance(content, dict) and not content.get("annotations") and "categories" not in content
     categories = {} if is_bare else _by_id(content, "categories", "name")
     names = {id: clean_name(entry["name"]) for id, entry in categories.items()}
@@ -51,7 +73,8 @@ def _read_split(path: Path, name: str, locate: Callable[[str], str], problems: l
         file_name = str(entry.get("file_name") or id).replace("\\", "/")
         base = file_name.rpartition("/")[2]
         size = entry.get("width"), entry.get("height")
-        images[id] = LabelledImage(base.rpartition(".")[0] or base, locate(file_name), file, size, coco_id=entry["id"])
+        path = locate(file_name, "")
+        images[id] = LabelledImage(base.rpartition(".")[0] or base, path, file, size, coco_id=entry["id"])
 
     used = set()
     for number, entry in enumerate(_entries(content, "annotations") if "annotations" in content else [], start=1):
@@ -69,7 +92,7 @@ def _read_split(path: Path, name: str, locate: Callable[[str], str], problems: l
             box = x, y, x + width, y + height
             attributes = entry.get("attributes")  # CVAT writes a turned box as the upright one and an angle.
             rotation = (isinstance(attributes, dict) and attributes.get("rotation")) or entry.get("rotation")
-            if rotation and rotate:
+            if rotation:
                 box = rotated_bounds(box, float(rotation))
             image.objects.append((names[category], box, False, crowd, area))
             used.add(category)

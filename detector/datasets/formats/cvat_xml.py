@@ -2,25 +2,33 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
 
 from lxml.etree import _Element as Element
 
+from detector.datasets.formats.interface import FilePerSet, Locate
 from detector.datasets.formats.voc_xml import parse_xml
-from detector.datasets.labels import Box, LabelError, LabelledImage, Problem, Split, bounds, clean_name, rotated_bounds
+from detector.datasets.labels import Box, LabelledImage, Problem, Split, bounds, real_classes, rotated_bounds
+from detector.names import clean_name
 
 MAX_XML_BYTES = 512 << 20
 
 
-def read_cvat_xml(
-    file: str, locate: Callable[[str, str], str], problems: list[Problem]
-) -> tuple[list[Split], list[str]]:
-    """A split for each subset, and the declared classes. `locate` turns an image's name and subset into a path."""
-    try:
+class CvatXml(FilePerSet):
+    name, title, suffix = "cvat", "CVAT's XML", ".xml"
+    sign = r"<annotations[\s>].*<(image|track|meta)[\s>]"
+    is_native = True
+
+    def read(self, file: str, locate: Locate, problems: list[Problem]) -> tuple[list[Split], list[str]]:
         root = parse_xml(file, MAX_XML_BYTES)
-    except LabelError as error:
-        problems.append(Problem(file, str(error)))
-        return [], []
+        names = (
+            clean_name(label.findtext("name", ""))
+            for label in root.iterfind("meta//labels/label")
+            if label.findtext("type") not in ("tag", "points", "skeleton", "polyline")
+        )
+        return _subsets(root, file, locate, problems), real_classes(names)
+
+
+def _subsets(root: Element, file: str, locate: Locate, problems: list[Problem]) -> list[Split]:
     subsets: dict[str, list[LabelledImage]] = defaultdict(list)
 
     def new_image(subset: str, name: str, size: tuple[object, object]) -> LabelledImage:
@@ -46,14 +54,7 @@ def read_cvat_xml(
                 frames[name] = new_image(track.get("subset", ""), name, video_size)
             if shape.get("outside") != "1":
                 _add_shape(frames[name], shape, track.get("label", ""), problems)
-
-    labels = [
-        label
-        for label in root.iterfind("meta//labels/label")
-        if label.findtext("type") not in ("tag", "points", "skeleton", "polyline")
-    ]
-    classes = [clean_name(label.findtext("name", "")) for label in labels]
-    return [Split(name, images) for name, images in subsets.items()], classes
+    return [Split(name, images) for name, images in subsets.items()]
 
 
 def _add_shape(image: LabelledImage, shape: Element, label: str, problems: list[Problem]) -> None:

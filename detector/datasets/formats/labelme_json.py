@@ -6,20 +6,41 @@ from pathlib import Path
 from typing import Any
 
 from detector.datasets.formats.coco_json import read_json
-from detector.datasets.labels import LabelError, LabelledImage, Problem, bounds, clean_name
+from detector.datasets.formats.interface import FilePerImage, Legend
+from detector.datasets.labels import LabelError, LabelledImage, Problem, bounds
+from detector.names import clean_name
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
-def read_labelme_json(image: LabelledImage, problems: list[Problem]) -> str:
-    """Adds the bounds of the shapes in the image's label file. Returns the image's name as the file states it."""
-    try:
-        content = read_json(Path(image.label_file))
-        if not isinstance(content, dict) or not isinstance(content.get("shapes"), list):
-            raise LabelError("this is not a LabelMe annotation: it has no list of 'shapes'")
-    except LabelError as error:
-        image.faults.append(str(error))
-        return ""
+class LabelMeJson(FilePerImage):
+    name, title, suffix = "labelme", "LabelMe's JSON", ".json"
+    sign = r'\A\s*\{.*?"(shapes"\s*:\s*\[|imageData"\s*:)'
+    is_native = True
+
+    def read(self, images: list[LabelledImage], legend: Legend, problems: list[Problem]) -> list[LabelledImage]:
+        for image in images:
+            try:
+                _add_shapes(image, _content(image.label_file), problems)
+            except LabelError as error:
+                image.faults.append(str(error))
+        return images
+
+    def stated_image(self, file: str) -> str:
+        try:
+            return str(_content(file).get("imagePath") or "").replace("\\", "/")
+        except LabelError:
+            return ""  # `read` reports it.
+
+
+def _content(file: str) -> dict[str, Any]:
+    content = read_json(Path(file))
+    if not isinstance(content, dict) or not isinstance(content.get("shapes"), list):
+        raise LabelError("this is not a LabelMe annotation: it has no list of 'shapes'")
+    return content
+
+
+def _add_shapes(image: LabelledImage, content: dict[str, Any], problems: list[Problem]) -> None:
     image.stated_size = content.get("imageWidth"), content.get("imageHeight")
     outlines: dict[tuple[str, str | int], list[tuple[float, float]]] = defaultdict(list)
     for number, shape in enumerate(content["shapes"], start=1):
@@ -39,7 +60,6 @@ def read_labelme_json(image: LabelledImage, problems: list[Problem]) -> str:
             image.faults.append(f"shape {number} needs a label, and two or more points of two numbers")
     for (name, _), points in outlines.items():
         image.objects.append((name, bounds(*zip(*points, strict=True)), False, False, math.nan))
-    return str(content.get("imagePath") or "").replace("\\", "/")
 
 
 def _outline(kind: str, stated: Any) -> list[tuple[float, float]]:

@@ -1,12 +1,17 @@
-"""Pascal VOC's annotation files."""
+"""Pascal VOC's annotation files, whose corners count from 1 and include the last pixel."""
 
 import math
+from collections.abc import Iterator, Sequence
 from operator import itemgetter
 
 from lxml import etree
+from lxml.builder import E
 from lxml.etree import _Element as Element
 
-from detector.datasets.labels import MAX_LABEL_BYTES, LabelError, LabelledImage, clean_name, read_bytes, rotated_bounds
+from detector.datasets.formats.interface import FilePerImage, ImageToWrite, Legend, Writable
+from detector.datasets.labels import MAX_LABEL_BYTES, LabelError, LabelledImage, Problem, read_bytes, rotated_bounds
+from detector.names import clean_name
+from detector.runtime.parallel import map_files
 
 # lxml reads every declared encoding, which the standard library does not, and limits nesting by itself.
 _PARSER = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
@@ -15,17 +20,39 @@ _ROTATION = "attribute[name='rotation']/value"
 FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
 
-def read_voc_xml(label_file: str, image_id: str, image_path: str, rotate: bool = True) -> LabelledImage:
-    """With `rotate`, a box that states a rotation gives its bounds."""
-    image = LabelledImage(image_id, image_path, label_file)
+class VocXml(FilePerImage, Writable):
+    name, title, suffix = "voc", "Pascal VOC XML", ".xml"
+    sign = r"<annotation[\s>]"
+    image_folder = "JPEGImages"
+
+    def read(self, images: list[LabelledImage], legend: Legend, problems: list[Problem]) -> list[LabelledImage]:
+        return list(map_files(read_voc_xml, images))
+
+    def write(self, images: Sequence[ImageToWrite], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
+        for image in images:
+            yield f"Annotations/{image.file.stem}.xml", as_voc_xml(image, classes)
+        yield "ImageSets/Main/train.txt", "".join(f"{image.file.stem}\n" for image in images)
+
+
+def as_voc_xml(image: ImageToWrite, classes: Sequence[str]) -> str:
+    width, height = map(str, image.size)
+    root = E.annotation(E.filename(image.file.name), E.size(E.width(width), E.height(height), E.depth("3")))
+    for label, (left, top, right, bottom) in zip(image.labels, image.boxes, strict=True):
+        corners = {"xmin": left + 1, "ymin": top + 1, "xmax": max(right, left + 1), "ymax": max(bottom, top + 1)}
+        box = E.bndbox(*(E(key, f"{value:.2f}") for key, value in corners.items()))
+        root.append(E.object(E.name(classes[label]), E.truncated("0"), E.difficult("0"), box))
+    return etree.tostring(root, encoding="unicode", pretty_print=True)
+
+
+def read_voc_xml(image: LabelledImage) -> LabelledImage:
     try:
-        _read_objects(parse_xml(label_file), image, rotate)
+        _read_objects(parse_xml(image.label_file), image)
     except LabelError as error:
         image.faults.append(str(error))
     return image
 
 
-def _read_objects(root: Element, image: LabelledImage, rotate: bool) -> None:
+def _read_objects(root: Element, image: LabelledImage) -> None:
     if root.tag != "annotation":
         raise LabelError(f"this is not a VOC annotation: its root is <{root.tag}>, not <annotation>")
     image.stated_size = _stated_size(root)
@@ -47,10 +74,9 @@ def _read_objects(root: Element, image: LabelledImage, rotate: bool) -> None:
         difficult = _text(fields, "difficult")
         if difficult.lower() not in FLAGS:
             raise LabelError(f"object {number} has <difficult> '{difficult}', which is neither 0 nor 1")
-        # VOC's corners count from 1 and include the last pixel.
         box = xmin - 1, ymin - 1, xmax, ymax
         # CVAT writes a turned box as the upright one and an angle.
-        if rotate and "attributes" in fields and (rotation := fields["attributes"].findtext(_ROTATION)):
+        if "attributes" in fields and (rotation := fields["attributes"].findtext(_ROTATION)):
             try:
                 box = rotated_bounds(box, float(rotation))
             except ValueError:

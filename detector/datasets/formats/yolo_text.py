@@ -1,35 +1,47 @@
 """YOLO's label files, and the files that name their classes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from detector.datasets.labels import MAX_LABEL_BYTES, Box, LabelError, LabelledImage, bounds, clean_name, read_text
+from detector.boxes import centres, sizes
+from detector.datasets.formats.interface import FilePerImage, ImageToWrite, Legend, Writable
+from detector.datasets.labels import MAX_LABEL_BYTES, Box, LabelError, LabelledImage, Problem, bounds, read_text
+from detector.names import clean_name
 
 MAX_FRACTION = 2.0  # Past this a file is in pixels, not a little over the edge.
+NUMBER = r"[-+]?\.?\d[-+.\deE]*"
 
 
-def read_yolo_set(
-    images: Sequence[LabelledImage], names: Sequence[str] | None, keypoints: bool, trust_polygons: bool
-) -> None:
-    """Adds the objects in each image's label file. With no `names`, classes are called by their numbers.
+class YoloText(FilePerImage, Writable):
+    name, title, suffix = "yolo", "YOLO text", ".txt"
+    sign = rf"\A\s*\d+(\.0*)?([ \t]+{NUMBER}){{4,}}[ \t]*([\r\n]|\Z)"
+    numbers_classes = omits_empty_files = True
 
-    With `keypoints`, what follows a box is not a polygon, and is passed over. A row that could be a polygon or a box
-    with extra columns is a fault, unless polygons are to be trusted or are the rule in this set.
-    """
-    polygons = sum(_read_file(image, names, keypoints, trust_polygons) for image in images)
-    if polygons > sum(len(image.faults) for image in images):
-        for image in images:
-            if image.faults:
-                _read_file(image, names, keypoints, trust_polygons=True)
+    def read(self, images: list[LabelledImage], legend: Legend, problems: list[Problem]) -> list[LabelledImage]:
+        """A row that could be a polygon or a box with extra columns is a fault, unless polygons are the rule here."""
+        polygons = sum(_read_file(image, legend, trust_polygons=False) for image in images)
+        if polygons > sum(len(image.faults) for image in images):
+            for image in images:
+                if image.faults:
+                    _read_file(image, legend, trust_polygons=True)
+        return images
+
+    def write(self, images: Sequence[ImageToWrite], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
+        for file, size, labels, boxes in images:
+            rows = zip(labels, *(centres(boxes) / size).T, *(sizes(boxes) / size).T, strict=True)
+            yield f"labels/{file.stem}.txt", "".join("{} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(*row) for row in rows)
+        yield "labels/classes.txt", "".join(f"{' '.join(name.splitlines())}\n" for name in classes)
+        content = {"train": self.image_folder, "names": dict(enumerate(classes))}
+        yield "data.yaml", yaml.safe_dump(content, allow_unicode=True, sort_keys=False)
 
 
-def _read_file(image: LabelledImage, names: Sequence[str] | None, keypoints: bool, trust_polygons: bool) -> int:
+def _read_file(image: LabelledImage, legend: Legend, trust_polygons: bool) -> int:
     """Returns how many of its rows can only be polygons: they are too long for a box with a score and a track id."""
-    image.objects, image.faults, polygons = [], [], 0
+    image.objects, image.faults, image.in_fractions, polygons = [], [], True, 0
     try:
         lines = read_text(image.label_file, MAX_LABEL_BYTES).splitlines()
     except LabelError as error:
@@ -38,8 +50,8 @@ def _read_file(image: LabelledImage, names: Sequence[str] | None, keypoints: boo
     for number, line in enumerate(lines, start=1):
         if fields := line.split():
             try:
-                name = _class_name(fields[0], names)
-                box = _box(fields[1:5] if keypoints else fields[1:], trust_polygons)
+                name = _class_name(fields[0], legend.names)
+                box = _box(fields[1:5] if legend.keypoints else fields[1:], trust_polygons)
                 image.objects.append((name, box, False, False, math.nan))
                 polygons += len(fields) > 7
             except LabelError as error:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from detector.errors import DetectorError
 from detector.models.detector import Detector
+from detector.names import match_names
 
 log = logging.getLogger(__name__)
 
@@ -14,14 +15,10 @@ log = logging.getLogger(__name__)
 @torch.no_grad()
 def transfer_weights(source: Detector, target: Detector) -> None:
     """Copies every layer. Of the outputs, those of boxes and objectness stay, and those of classes in both."""
-    folded = {name.casefold(): name for name in source.classes}  # COCO's car is KITTI's Car.
-    same = {name: name if name in source.classes else folded.get(name.casefold()) for name in target.classes}
-    kept = {name: old_name for name, old_name in same.items() if old_name is not None}
+    kept = match_names(target.classes, source.classes)
     shared = list(range(target.head.shared_outputs))
-    source_rows, target_rows = (
-        shared + [len(shared) + model.classes.index(name) for name in names]
-        for model, names in ((source, kept.values()), (target, kept.keys()))
-    )
+    source_rows = shared + [len(shared) + label for label in kept.values()]
+    target_rows = shared + [len(shared) + target.classes.index(name) for name in kept]
 
     def by_prior(tensor: Tensor, model: Detector) -> Tensor:
         return tensor.unflatten(0, (-1, len(shared) + len(model.classes)))
