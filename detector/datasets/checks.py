@@ -23,14 +23,12 @@ def drop_repeated_boxes(images: Iterable[LabelledImage], verbatim: bool) -> list
     """An object that is written twice could be found only once. With `verbatim` it is reported and kept."""
     problems = []
     for image in images:
-        if (places := len({entry[1] for entry in image.objects})) == len(image.objects):
-            continue
         distinct = list({entry[:4]: entry for entry in image.objects}.values())
         if len(distinct) < len(image.objects):
             outcome = "" if verbatim else ", and is counted once"
             problems.append(Problem(image.label_file, f"a box is written twice{outcome}: in {image.id}", "warning"))
             image.objects = image.objects if verbatim else distinct
-        if len({entry[:2] for entry in distinct}) > places:
+        if len({entry[:2] for entry in distinct}) > len({entry[1] for entry in distinct}):
             problems.append(Problem(image.label_file, f"one box is given two classes: in {image.id}", "warning"))
     return problems
 

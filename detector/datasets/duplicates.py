@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -26,7 +27,7 @@ def content_digests(paths: Sequence[str]) -> np.ndarray:
 
 def _digest(path: str) -> bytes:
     try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (making a Path costs as much as the read)
+        with Path(path).open("rb", buffering=0) as file:
             size = os.fstat(file.fileno()).st_size
             content = file.read(BLOCK_BYTES)
             # Any change to a compressed image shifts the bytes after it, so a few blocks and the size stand for all.
@@ -43,7 +44,7 @@ def _digest(path: str) -> bytes:
 
 def roboflow_source(name: str) -> str | None:
     """`X` for Roboflow's altered copies of one image, which it calls `X_jpg.rf.HASH`."""
-    match = _ROBOFLOW_COPY.match(name) if ".rf." in name else None
+    match = _ROBOFLOW_COPY.match(name)
     return match[1] if match else None
 
 

@@ -5,7 +5,8 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -20,7 +21,6 @@ Names = Name | list[Name]
 Severity = Literal["error", "warning"]
 MAX_LABEL_BYTES = 8 << 20  # For one image: room for some 30,000 objects.
 MAX_LIST_BYTES = 256 << 20
-HOLD_OUT = "hold-out"  # The name of the split that is made for data that has none to score on.
 NOT_CLASSES = ("background", "_background_", "__background__")  # Unless they have boxes.
 ERRORS_SHOWN = 5  # Of each kind.
 
@@ -99,6 +99,15 @@ class LabelError(DetectorError):
     """A fault in the file being read. Whoever opened the file adds its name."""
 
 
+@contextmanager
+def reading(path: str | Path) -> Iterator[None]:
+    """Adds the file's name to a `LabelError`, for a file that the command cannot go on without."""
+    try:
+        yield
+    except LabelError as error:
+        raise DetectorError(f"{path}: {error}.") from None
+
+
 def as_list(names: Name | Sequence[Name]) -> list[str]:
     """A setting that takes one name or several."""
     return [str(name) for name in names] if isinstance(names, list | tuple) else [str(names)]
@@ -143,10 +152,10 @@ def list_problems(problems: Iterable[Problem]) -> str:
 
 def read_bytes(path: str | Path, limit: int = MAX_LABEL_BYTES) -> bytes:
     try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (making a Path costs as much as the read)
+        with Path(path).open("rb") as file:
             if os.fstat(file.fileno()).st_size > limit:
                 raise LabelError(f"the file is over the limit of {limit >> 20:,} MiB")
-            return file.readall()
+            return file.read()
     except FileNotFoundError:
         raise LabelError("the file is missing") from None
     except OSError as error:

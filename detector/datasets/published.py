@@ -16,6 +16,7 @@ from detector.datasets.labels import (
     Split,
     as_list,
     read_text,
+    reading,
 )
 from detector.datasets.source import DataSource
 from detector.errors import DetectorError, require_choice
@@ -103,10 +104,8 @@ class VOC(_Published):
     def _read_split(self, name: str) -> list[LabelledImage]:
         listing = self._listing(name)
         folder = listing.parents[2]
-        try:
+        with reading(listing):
             ids = dict.fromkeys(read_text(listing).split())
-        except LabelError as error:
-            raise DetectorError(f"{listing}: {error}.") from None
         images = (LabelledImage(id, f"{folder}/JPEGImages/{id}.jpg", f"{folder}/Annotations/{id}.xml") for id in ids)
         return [*map(read_voc_xml, images)]
 

@@ -8,7 +8,7 @@ from typing import Any
 from detector.datasets import checks
 from detector.datasets.index import DatasetIndex
 from detector.datasets.indexing import build_index, read_frames
-from detector.datasets.labels import HOLD_OUT, Labels, Problem, Role, Split, list_problems
+from detector.datasets.labels import Labels, Problem, Role, Split, list_problems
 from detector.errors import DetectorError
 from detector.runtime.memory import collector_paused
 
@@ -71,8 +71,7 @@ def index_roles(root: Path, labels: Labels, needs_images: bool = True) -> dict[R
         problems.append(_emptiness(root, labels.roles[empty[0]], empty[0]))
     if "train" in indexes:
         problems += checks.untrained_classes(str(root), indexes["train"]) + checks.misspelt_classes(images)
-        # The grouped hold-out has compared its images already.
-        if needs_images and len(packed) > 1 and all(split.name != HOLD_OUT for split in splits.values()):
+        if needs_images and len(packed) > 1:
             problems += checks.leaks(list(packed.values()))
     return indexes
 

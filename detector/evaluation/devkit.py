@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 from detector.datasets.index import DatasetIndex
-from detector.datasets.labels import LabelError, read_text
+from detector.datasets.labels import LabelError, read_text, reading
 from detector.errors import DetectorError, suggest
 from detector.names import match_names
 from detector.runtime.files import MAX_NAME_BYTES
@@ -57,10 +57,8 @@ def read_devkit(folder: Path, index: DatasetIndex) -> Detections:
     numbers = {spell(id): number for spell in (_written_id, str) for number, id in enumerate(index.ids.tolist())}
     parts = []
     for name, path in files.items():
-        try:
+        with reading(path):
             images, values = _read_lines(path, numbers, index.name)
-        except LabelError as error:
-            raise DetectorError(f"{path}: {error}.") from None
         labels = np.full(len(images), index.classes.index(name))
         parts.append(Detections(images, values[:, 1:] - _ONE_BASED, values[:, 0], labels))
     return Detections.concatenate(parts)

@@ -12,8 +12,7 @@ from detector.datasets.discovery.folder import Folder
 from detector.datasets.discovery.matching import ImageFinder
 from detector.datasets.formats.coco_json import read_json
 from detector.datasets.index import DatasetIndex
-from detector.datasets.labels import LabelError, read_text
-from detector.errors import DetectorError
+from detector.datasets.labels import LabelError, read_text, reading
 from detector.evaluation.coco import coco_results
 from detector.evaluation.coco_ids import labels_by_name
 from detector.evaluation.devkit import read_devkit
@@ -29,12 +28,10 @@ LINE_FORMS = "'ID x y width height score', in fractions, or 'NAME score left top
 def read_detections(path: Path, index: DatasetIndex) -> Detections:
     if path.is_dir():
         return _read_folder(path, index)
-    try:
+    with reading(path):
         entries = read_json(path)
         is_ours = isinstance(entries, list) and entries and isinstance(entries[0], dict) and "detections" in entries[0]
         return _from_predictions(entries, index) if is_ours else coco_results(entries, index)
-    except LabelError as error:
-        raise DetectorError(f"{path}: {error}.") from None
 
 
 def _image_numbers(index: DatasetIndex, same_suffix: bool) -> Callable[[str], int | None]:
@@ -97,15 +94,13 @@ def _read_folder(folder: Path, index: DatasetIndex) -> Detections:
     rows: list[Row] = []
     others = []
     for name in names:
-        try:
+        with reading(folder / name):
             if (image := find(str(name))) is None:
                 others += [name] * (name.name != "classes.txt")
             elif seen.setdefault(image, name) != name:
                 raise LabelError(f"it is of the same image as {seen[image]}")
             else:
                 rows += _read_lines(read_text(folder / name), image, index, label_of)
-        except LabelError as error:
-            raise DetectorError(f"{folder / name}: {error}.") from None
     if others:
         log.warning(
             "%d files, such as %s, are of no image in %s, and are left out.", len(others), others[0], index.name

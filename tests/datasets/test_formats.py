@@ -1,9 +1,13 @@
 """Each tool's own files are read, or are refused by the name of their format."""
 
 import json
+from pathlib import Path
 
 import pytest
 
+from detector.datasets.formats import FORMATS
+from detector.datasets.formats.interface import FilePerSet
+from detector.datasets.labels import LabelledImage, Split
 from detector.errors import DetectorError
 from tests.datasets.folders import BOX, COCO, DOG, DOG_ROW, IMAGE, YOLO, cvat, labelme
 
@@ -107,3 +111,25 @@ def test_one_foreign_file_does_not_hide_the_rest_of_its_folder(check):
     found = check(YOLO | {"images/train/a.jpg": IMAGE, "labels/train/a.txt": "68,8,27,11,0,0,0,0"})
     assert found.objects("images/train/t1.jpg") == DOG
     assert "labels/train/a.txt: line 1" in found.errors
+
+
+class Table(FilePerSet):
+    name, title, suffix, sign = "table", "a table", ".csv", r"\Aimage,class"
+
+    def read(self, file, locate, problems):
+        rows = (line.split(",") for line in Path(file).read_text().splitlines()[1:])
+        images = [
+            LabelledImage(image, locate(image, ""), file, objects=[(name, (*map(float, box),), False, False, 1)])
+            for image, name, *box in rows
+        ]
+        return [Split("", images)], []
+
+
+def test_a_new_format_needs_only_its_class_and_an_entry_in_the_table(check, monkeypatch):
+    monkeypatch.setitem(FORMATS, "table", Table())
+    tables = {
+        f"{split}.csv": f"image,class\n{stem}.jpg,dog,16,12,48,36" for split, stem in [("train", "a"), ("val", "b")]
+    }
+    found = check(tables | {"images/a.jpg": IMAGE, "images/b.jpg": IMAGE})
+    assert found.uses == {"images/a.jpg": "train", "images/b.jpg": "val"}
+    assert (found.objects("images/b.jpg"), found.errors, found.warnings) == (DOG, "", "")

@@ -29,32 +29,32 @@ def account(contents: Contents, label_files: LabelFiles, format: Format, roles: 
         if is_image(file) or file.endswith("/") or format_of(folder, file) == format.name:
             named[file] = reason
     quiet = dict(folder.set_aside)  # These get no warning.
-    if others := [file for files in folder.files.values() for file in files if file not in used and file not in named]:
-        image_of = {folder.relative(image.label_file): file for file, image in contents.images.items()}
-        formats = {file: name for name, files in label_files.certain.items() for file in files}
-        own = {*label_files.of(format.name), *label_files.stray[format.name]}
-        label_folders = {*map(folder_of, own)}
-        faulty = {folder.relative(problem.file) for problem in contents.problems if problem.severity == "error"}
-        for file in others:
-            if file in faulty:
-                quiet[file] = "it has an error"
-            elif file in own and contents.file_splits:
-                named[file] = "it labels no split that is used"
-            elif file in contents.reasons:
-                quiet[file] = contents.reasons[file]
-            elif image_of.get(file) in named:
-                quiet[file] = f"its image is not used ({image_of[file]})"
-            elif file in own:
-                named[file] = "no image goes with the label file"
-            elif file in formats:
-                named[file] = f"it holds labels in another format than the one being read ({formats[file]})"
-            elif not format.numbers_classes and stem_of(file) in USUAL_STEMS and suffix_of(file) in (".yaml", ".yml"):
-                named[file] = "the labels are not YOLO's (to follow its splits, set data.root to this file)"
-            elif folder_of(file) in label_folders and _may_be_labels(file, format):
-                named[file] = "it stands among the labels, but is not the label file of any image"
-            else:
-                quiet[file] = "it is not an image, a label file or a list that is followed"
-    contents.problems += _warnings(contents, named, used) if named else []
+    image_of = {folder.relative(image.label_file): file for file, image in contents.images.items()}
+    formats = {file: name for name, files in label_files.certain.items() for file in files}
+    own = {*label_files.of(format.name), *label_files.stray[format.name]}
+    label_folders = {*map(folder_of, own)}
+    faulty = {folder.relative(problem.file) for problem in contents.problems if problem.severity == "error"}
+    others = [file for files in folder.files.values() for file in files if file not in used and file not in named]
+    for file in others:
+        if file in faulty:
+            quiet[file] = "it has an error"
+        elif file in own and contents.file_splits:
+            named[file] = "it labels no split that is used"
+        elif file in contents.reasons:
+            quiet[file] = contents.reasons[file]
+        elif image_of.get(file) in named:
+            quiet[file] = f"its image is not used ({image_of[file]})"
+        elif file in own:
+            named[file] = "no image goes with the label file"
+        elif file in formats:
+            named[file] = f"it holds labels in another format than the one being read ({formats[file]})"
+        elif not format.numbers_classes and stem_of(file) in USUAL_STEMS and suffix_of(file) in (".yaml", ".yml"):
+            named[file] = "the labels are not YOLO's (to follow its splits, set data.root to this file)"
+        elif folder_of(file) in label_folders and _may_be_labels(file, format):
+            named[file] = "it stands among the labels, but is not the label file of any image"
+        else:
+            quiet[file] = "it is not an image, a label file or a list that is followed"
+    contents.problems += _warnings(contents, named, used)
     return dict(sorted((quiet | named).items()))
 
 

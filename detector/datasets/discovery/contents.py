@@ -94,8 +94,6 @@ class Contents:
     def _add_backgrounds(self, format: FilePerImage, pairs: dict[str, str], label_files: LabelFiles) -> None:
         """An image with no label file has no objects, unless its labels seem to be lost or elsewhere."""
         bare = [f for f in self.finder.images if f not in self.images and folder_of(f) not in self.folder.outputs]
-        if not bare:
-            return
         real = {*self.finder.images}
         labelled = Counter(folder_of(found) for found in pairs.values() if found in real)
         lost = {name_key(stem_of(file), True): file for file, found in pairs.items() if found not in real}
@@ -139,7 +137,7 @@ class Contents:
             if (image := self.images.pop(file, None)) and not self.file_splits:
                 self.reasons[self.folder.relative(image.label_file)] = self.reasons[file]
         paths = {*map(self.folder.path, unreadable)}
-        for _, split in self.file_splits if paths else []:
+        for _, split in self.file_splits:
             split.images = [image for image in split.images if image.path not in paths]
 
     def _pair(self, format: FilePerImage, files: Sequence[str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import Any
 from detector.datasets.discovery.folder import SPLIT_WORDS, Folder, split_of, stem_of, suffix_of
 from detector.datasets.discovery.formats import CLASS_FILE_STEMS, format_of
 from detector.datasets.formats.yolo_text import read_class_names, read_darknet_data, read_data_yaml
-from detector.datasets.labels import LabelError, Problem, as_list
+from detector.datasets.labels import LabelError, Problem, as_list, reading
 from detector.errors import DetectorError
 
 SUFFIXES = (".yaml", ".yml", ".data")
@@ -25,10 +25,8 @@ class Declaration:
     @staticmethod
     def read(path: Path) -> "Declaration":
         reader = read_darknet_data if path.suffix.lower() == ".data" else read_data_yaml
-        try:
+        with reading(path):
             return Declaration(path, reader(path))
-        except LabelError as error:
-            raise DetectorError(f"{path}: {error}.") from None
 
     @property
     def is_darknet(self) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from detector.datasets.discovery.folder import stem_of
 from detector.datasets.duplicates import content_digests, look_alike, roboflow_source, thumbnails
-from detector.datasets.labels import HOLD_OUT, LabelledImage, Problem, Split
+from detector.datasets.labels import LabelledImage, Problem, Split
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def hold_out(pool: Split, share: float, seed: int, problems: list[Problem]) -> t
         len(chosen), len(images), share, seed,
     )  # fmt: skip
     rest, held = ([image for n, image in enumerate(images) if (n in chosen) == side] for side in (False, True))
-    return Split(f"{pool.name} less the hold-out", rest, pool.category_ids), Split(HOLD_OUT, held, pool.category_ids)
+    return Split(f"{pool.name} less the hold-out", rest, pool.category_ids), Split("hold-out", held, pool.category_ids)
 
 
 def _find_groups(images: list[LabelledImage]) -> tuple[Groups, Groups]:

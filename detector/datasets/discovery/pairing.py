@@ -27,9 +27,9 @@ def pair(finder: ImageFinder, label_files: Iterable[str], problems: list[Problem
     label_of: dict[str, str] = {}  # By image.
 
     def claim(files: Iterable[str], may_pair: FolderRule) -> list[str]:
-        waiting, rule = list(files), cache(may_pair)
+        waiting = list(files)
         for lenient in LENIENCIES:
-            waiting = _claim_images(finder, waiting, rule, lenient, label_of, problems)
+            waiting = _claim_images(finder, waiting, may_pair, lenient, label_of, problems)
         return waiting
 
     if waiting := claim(label_files, lambda here, there: place_of(here) == place_of(there)):
@@ -83,6 +83,7 @@ def _rule_across_folders(finder: ImageFinder, label_of: dict[str, str]) -> Folde
         paired_stems[folder_of(file)].add(stem_of(file))
     labelled = {*map(folder_of, label_of)}
 
+    @cache
     def may_pair(here: str, there: str) -> bool:
         if _contradict(here, there):
             return False

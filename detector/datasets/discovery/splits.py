@@ -10,7 +10,7 @@ from detector.datasets.discovery.declarations import Declaration
 from detector.datasets.discovery.folder import SPLIT_WORDS, folder_of, split_of, stem_of, suffix_of
 from detector.datasets.discovery.matching import ImageFinder
 from detector.datasets.discovery.merging import merge
-from detector.datasets.labels import LabelError, LabelledImage, Problem, Severity, Split, read_text
+from detector.datasets.labels import LabelError, LabelledImage, Problem, Severity, Split, read_text, reading
 from detector.errors import DetectorError, suggest
 
 EVERYTHING = "all"
@@ -123,10 +123,8 @@ class SplitFinder:
     def _listed(self, files: list[str]) -> list[LabelledImage]:
         images = []
         for file in files:
-            try:
+            with reading(self.folder.path(file)):
                 lines = read_text(self.folder.path(file)).replace("\\", "/").splitlines()
-            except LabelError as error:
-                raise DetectorError(f"{self.folder.path(file)}: {error}.") from None
             self.contents.used_files.add(file)
             for number, line in enumerate(lines, start=1):
                 if line.strip() and (image := self._look_up(line.strip(), file, number)):

@@ -16,7 +16,8 @@ FORMATS: dict[str, FilePerImage | FilePerSet] = {
 WRITABLE = {name: format for name, format in FORMATS.items() if isinstance(format, Writable)}
 
 if TYPE_CHECKING:
-    FormatChoice = WritableName = str
+    FormatChoice = str
+    WritableName = str
 else:  # Settings are checked against these.
     FormatChoice, WritableName = Literal["auto", *FORMATS], Literal[*WRITABLE]
 
