@@ -4,9 +4,9 @@ import json
 import math
 import os
 import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -21,7 +21,7 @@ Names = Name | list[Name]
 Severity = Literal["error", "warning"]
 MAX_LABEL_BYTES = 8 << 20  # For one image: room for some 30,000 objects.
 MAX_LIST_BYTES = 256 << 20
-HOLD_OUT = "hold-out"  # The name of the split that is made for data that has none to score on.
+NOT_CLASSES = ("background", "_background_", "__background__")  # Unless they have boxes.
 ERRORS_SHOWN = 5  # Of each kind.
 
 
@@ -99,14 +99,22 @@ class LabelError(DetectorError):
     """A fault in the file being read. Whoever opened the file adds its name."""
 
 
+@contextmanager
+def reading(path: str | Path) -> Iterator[None]:
+    """Adds the file's name to a `LabelError`, for a file that the command cannot go on without."""
+    try:
+        yield
+    except LabelError as error:
+        raise DetectorError(f"{path}: {error}.") from None
+
+
 def as_list(names: Name | Sequence[Name]) -> list[str]:
     """A setting that takes one name or several."""
     return [str(name) for name in names] if isinstance(names, list | tuple) else [str(names)]
 
 
-def clean_name(name: object) -> str:
-    """A class name with no spaces around it, and with accents spelt one way."""
-    return unicodedata.normalize("NFC", str(name).strip())
+def real_classes(declared: Iterable[str]) -> list[str]:
+    return [name for name in declared if name and name.lower() not in NOT_CLASSES]
 
 
 def bounds(xs: Sequence[float], ys: Sequence[float]) -> Box:
@@ -144,10 +152,10 @@ def list_problems(problems: Iterable[Problem]) -> str:
 
 def read_bytes(path: str | Path, limit: int = MAX_LABEL_BYTES) -> bytes:
     try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (making a Path costs as much as the read)
+        with Path(path).open("rb") as file:
             if os.fstat(file.fileno()).st_size > limit:
                 raise LabelError(f"the file is over the limit of {limit >> 20:,} MiB")
-            return file.readall()
+            return file.read()
     except FileNotFoundError:
         raise LabelError("the file is missing") from None
     except OSError as error:

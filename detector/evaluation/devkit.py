@@ -10,8 +10,9 @@ from urllib.parse import quote, unquote
 import numpy as np
 
 from detector.datasets.index import DatasetIndex
-from detector.datasets.labels import LabelError, read_text
+from detector.datasets.labels import LabelError, read_text, reading
 from detector.errors import DetectorError, suggest
+from detector.names import match_names
 from detector.runtime.files import MAX_NAME_BYTES
 from detector.structures import Detections
 
@@ -56,10 +57,8 @@ def read_devkit(folder: Path, index: DatasetIndex) -> Detections:
     numbers = {spell(id): number for spell in (_written_id, str) for number, id in enumerate(index.ids.tolist())}
     parts = []
     for name, path in files.items():
-        try:
+        with reading(path):
             images, values = _read_lines(path, numbers, index.name)
-        except LabelError as error:
-            raise DetectorError(f"{path}: {error}.") from None
         labels = np.full(len(images), index.classes.index(name))
         parts.append(Detections(images, values[:, 1:] - _ONE_BASED, values[:, 0], labels))
     return Detections.concatenate(parts)
@@ -89,12 +88,12 @@ def _written_id(id: str) -> str:
 
 def _class_of(path: Path, classes: list[str]) -> str:
     stem = unquote(path.stem)
-    fitting = [name for name in classes if stem == name or stem.endswith(f"_{name}")]
-    if not fitting:
-        hint = suggest(_ANY_PREFIX.sub("", stem), classes)
-        raise DetectorError(f"{path} is not named after a class of the data set. {hint}")
-    plain = stem.removeprefix(PREFIX)
-    return plain if plain in fitting else max(fitting, key=len)
+    endings = [stem[underscore.end() :] for underscore in re.finditer("_", stem)]  # The longest comes first.
+    for ending in [stem.removeprefix(PREFIX), stem, *endings]:
+        if labels := match_names([ending], classes):
+            return classes[labels[ending]]
+    hint = suggest(_ANY_PREFIX.sub("", stem), classes)
+    raise DetectorError(f"{path} is not named after a class of the data set. {hint}")
 
 
 def _read_lines(path: Path, numbers: dict[str, int], split_name: str) -> tuple[np.ndarray, np.ndarray]:
