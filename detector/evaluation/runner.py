@@ -7,7 +7,6 @@ from detector.errors import DetectorError
 from detector.inference.backends import Backend
 from detector.loading.loader import EvaluationBatches, Loader, default_workers
 from detector.runtime.console import progress
-from detector.runtime.devices import Precision
 from detector.runtime.ranks import current_process, gather
 from detector.structures import Detections
 

@@ -6,12 +6,11 @@ import shlex
 import numpy as np
 import pytest
 
-from detector.cli.fit import fit_to_data
 from detector.fitting.mirrors import mirror_classes
 from detector.loading.sampler import balanced_images
 from detector.settings.command import Command
 from detector.settings.parts import build
-from detector.settings.resolving import resolve
+from detector.training.plan import Plan
 from detector.training.train import training_batches
 from tests.fitting.scenes import TINY, write_scenes
 from tests.helpers import cli, index_of, settings_of, write
@@ -20,11 +19,9 @@ MODELS = ["model=ssd300", "model=yolov2"]
 
 
 def fitted(*overrides):
-    command = Command.parse("train", [*TINY, *overrides])
-    settings = resolve(command)
-    (index,) = build(settings["data"]).load("train")
-    fit_to_data(command, settings, index, None)
-    return settings, index
+    plan = Plan.of(Command.parse("train", [*TINY, *overrides]))
+    (index,) = build(plan.unfitted.data).load("train")
+    return plan.fitted_to(index), index
 
 
 @pytest.fixture(scope="module")
