@@ -24,7 +24,7 @@ def draw_iou() -> None:
     _, row = plt.subplots(1, 4, figsize=(9.6, 2.7), layout="constrained")
     for axes, shift in zip(row, (0.287, 0.092, 0.037, 0.0135), strict=True):
         found = truth + shift
-        axes.add_patch(Rectangle(tuple(found[:2]), *(truth[2:] - found[:2]), color="#cfd8dc"))
+        axes.add_patch(Rectangle((found[0], found[1]), *(truth[2:] - found[:2]), color="#cfd8dc"))
         outline(axes, truth[None], "#1f5fbf", width=2)
         outline(axes, found[None], "#d1620a", width=2)
         axes.set(xlim=(0, 1), ylim=(1, 0), xticks=[], yticks=[], aspect=1, title=f"IoU {iou(truth, found):.2f}")

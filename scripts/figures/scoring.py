@@ -55,9 +55,9 @@ def draw_matching(curve: Curve) -> None:
     for circle in CIRCLES:
         axes.add_patch(Ellipse(tuple(centres(circle)), *sizes(circle), color="#cfd8dc"))
     outline(axes, CIRCLES, "#78909c", width=1)
-    for rank, (box, score, correct) in enumerate(zip(DETECTIONS, SCORES, curve.correct, strict=True), start=1):
+    for rank, (box, score, correct) in enumerate(zip(DETECTIONS.tolist(), SCORES, curve.correct, strict=True), start=1):
         color = RIGHT if correct else WRONG
-        outline(axes, box[None], color, width=2)
+        outline(axes, np.array([box]), color, width=2)
         caption(axes, box[0] + 1, box[1 if correct else 3], f"#{rank}: {score:.2f}", color, above=correct)
     axes.set(xlim=(0, 645), ylim=(215, 5), xticks=[], yticks=[], aspect=1)
     axes.set_title("True boxes in grey, true positives in green and false positives in red", fontsize=11)

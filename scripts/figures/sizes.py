@@ -22,7 +22,8 @@ def draw() -> None:
     preprocessing = Preprocessing(INPUT_WH, "letterbox")
     scale = np.tile(preprocessing.scale(np.array(IMAGE_WH)), 2)
     resized = cv2.resize(image, INPUT_WH, interpolation=cv2.INTER_AREA)
-    figure = plt.figure(figsize=(9.6, 8), layout="constrained")
+    figure = plt.figure(figsize=(9.6, 7.8))
+    figure.subplots_adjust(left=0.01, right=0.99, top=0.93, bottom=0.16, wspace=0.04, hspace=0.22)
     (whole, shrunk), (training, tiled) = figure.subplots(2, 2)
 
     _show(whole, image, f"1. The image: {_by(IMAGE_WH)}\nThe file, as it is stored")
@@ -52,7 +53,8 @@ def draw() -> None:
         caption(tiled, (left + right) / 2 - 100, bottom - 260, f"tile {number + 1}", color, above=False)
     tiled.axvline((tiles[0].core[2] + tiles[1].core[0]) / 2, color="white", linestyle="--")
     note = (
-        "Tiles overlap by at least a window, so one of them sees\neach object whole. Each tile reports the objects whose\n"
+        "Tiles overlap by at least a window, so one of them sees\n"
+        "each object whole. Each tile reports the objects whose\n"
         "centres lie on its side of the dashed line."
     )
     tiled.text(0.5, -0.06, note, transform=tiled.transAxes, ha="center", va="top", fontsize=11)

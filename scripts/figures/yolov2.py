@@ -12,7 +12,7 @@ from figures.canvas import COLORS, REPOSITORY, TARGETS, outline, panels, save
 
 
 def draw() -> None:
-    anchors = torch.tensor(OmegaConf.load(REPOSITORY / "configs/model/yolov2.yaml").model.head.anchors)
+    anchors = torch.tensor(OmegaConf.load(REPOSITORY / "configs/model/published/yolov2.yaml").model.head.anchors)
     raw = torch.zeros(1, 13 * 13 * len(anchors), 8)  # With t = 0, every slot predicts its anchor.
     raw[..., 4] = -2
     raw[0, (2 * 13 + 2) * len(anchors), 4] = 1  # One false alarm, in row 2 and column 2.
