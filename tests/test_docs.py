@@ -9,8 +9,10 @@ from pathlib import Path
 import onnxruntime
 import pytest
 import torch
+import yaml
 
 import detector
+from tests.fitting.scenes import TINY, write_scenes
 from tests.helpers import REPOSITORY, cli, mistake, write
 
 
@@ -96,9 +98,17 @@ def test_a_copied_model_file_has_the_same_settings(name):
     assert copied.replace("model: copy", f"model: {name}") == cli("train", "--cfg", "job", f"model={name}")
 
 
-def test_a_model_file_whose_first_line_is_lost_is_refused():
-    write(Path("mine/model/copy.yaml"), "# Mine.\n" + (REPOSITORY / "configs/model/ssd300.yaml").read_text())
-    assert "copy.yaml must begin with the line" in mistake("train", "--config-dir", "mine", "model=copy")
+@pytest.mark.parametrize("own", ["backbone=plain", "model=ssd-giou", "model=centers"])
+def test_each_example_is_fitted_as_our_own_parts_are(own, mine, tmp_path):
+    data = write_scenes(tmp_path / "wide", size=(1280, 320), shape=(20, 36), images=(4, 2))
+    short = "trainer.steps=1", "trainer.batch_size=2", "evaluation.report=false"
+    ours = yaml.safe_load(cli("train", *TINY, data, "--cfg", "job"))
+    run = detector.train("--config-dir", "mine", *TINY, data, *short, own)
+    assert [run.settings["model"][key] for key in ("size", "window")] == [
+        ours["model"][key] for key in ("size", "window")
+    ]
+    if own != "model=centers":
+        assert run.settings["model"]["head"] == ours["model"]["head"] and run.settings["recipe"] == ours["recipe"]
 
 
 def test_python_page(quick, monkeypatch):

@@ -3,7 +3,6 @@
 import logging
 from typing import Any
 
-from detector.datasets.labels import HOLD_OUT
 from detector.settings.parts import OWN, build, packaged_parts, rename_parts
 from detector.settings.value import Settings
 
@@ -36,7 +35,8 @@ def with_named_splits(stored: Settings, root: str) -> Settings:
         return stored
     stored = stored.without("data.split_rule")
     labels = build(stored.data, root=root).read(["eval"], needs_images=False)
-    if (scored := labels.roles["eval"].name) == HOLD_OUT:
+    scored = labels.roles["eval"].name
+    if stored.data.eval is None and scored not in labels.splits:
         log.warning("This model's hold-out went by names alone. If the data has copies, today's hold-out differs.")
         return stored
     names = {"data.val": stored.data.eval or scored, "data.eval": stored.data.eval or scored}

@@ -79,7 +79,7 @@ def _composed(command: Command, stored: Settings, *more: str) -> Settings:
                 "it, or start a new run: in another output_dir, and with no checkpoint."
             )
     chosen = {group: f"{group}={name}" for group, name in choices.items() if name in command.groups.get(group, [])}
-    chosen |= {key_of(override): override for override in typed.overrides}
+    chosen |= {key_of(override): override for override in typed.overrides if override != "experiment=null"}
     if command.verb in ("eval", "predict", "export"):
         chosen.pop("model", None)  # They take the whole model from the checkpoint.
     settings = compose(replace(command, overrides=(*chosen.values(), *more)))

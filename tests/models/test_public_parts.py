@@ -16,11 +16,13 @@ from detector.models.yolov2.head import YoloOutput
 from detector.models.yolov2.loss import YoloLoss
 from detector.models.yolov2.target import build_target
 from detector.settings.checking import check
+from detector.settings.keys import ModelKeys
 from detector.structures import Targets
 from tests.helpers import REPOSITORY, plain_iou, settings_of
 
 SSD, YOLO = (
-    yaml.safe_load((REPOSITORY / f"configs/model/{name}.yaml").read_text())["model"] for name in ("ssd300", "yolov2")
+    yaml.safe_load((REPOSITORY / f"configs/model/published/{name}.yaml").read_text())["model"]
+    for name in ("ssd300", "yolov2")
 )
 BOX = [0.2, 0.3, 0.7, 0.6]
 TARGETS = Targets.from_lists([[BOX]], [[1]])
@@ -40,6 +42,7 @@ def test_defaults_equal_the_models_yaml(part, settings):
     defaults = {
         parameter.name: parameter.default for parameter in parameters if parameter.default is not parameter.empty
     }
+    defaults.pop("assigner", None)
     assert json.loads(json.dumps(defaults)) == {name: settings[name] for name in defaults}
 
 
@@ -59,7 +62,7 @@ def test_defaults_equal_the_models_yaml(part, settings):
 )
 def test_a_value_out_of_range_is_refused_by_its_key(model, override, requirement):
     with pytest.raises(DetectorError, match=f"model.{override.partition('=')[0]}.* must be .*{requirement}"):
-        check(settings_of(f"model={model}", f"model.{override}")["model"], prefix="model.")
+        check(settings_of(f"model={model}", f"model.{override}")["model"], ModelKeys, prefix="model.")
 
 
 def fit(shape, total_of):

@@ -1,5 +1,6 @@
 """What earlier releases stored opens, predicts and resumes as it did for them."""
 
+import shlex
 import shutil
 from pathlib import Path
 
@@ -88,3 +89,18 @@ def test_a_stored_best_checkpoint_is_scored_fine_tuned_and_exported():
     run = detector.train("checkpoint=best.pt", "data=custom", "data.root=squares", "trainer.steps=1")
     assert run.settings["model"]["head"]["channels"] == 4
     assert "model.weights" in cli("export", "checkpoint=best.pt", "format=darknet")
+
+
+def test_the_old_rule_for_splits_becomes_named_splits():
+    cli("train", *command_of("runs-0.2.0/fine-tuned"), "trainer.steps=4")
+    data = torch.load("run/last.pt")["settings"]["data"]
+    assert (data["train"], data["val"], data["eval"]) == (["train", "val"], "test", "test")
+    assert "split_rule" not in data
+
+
+def test_a_run_whose_data_now_reads_otherwise_gives_the_command_that_carries_on():
+    command = command_of("runs-0.2.0/fine-tuned")
+    Path("squares/train/0.txt").write_text("0 0.5 0.5 0.2 0.2")
+    message = mistake("train", *command, "trainer.steps=4")
+    assert "data.train=" in message
+    assert "Starting from" in cli(*shlex.split(message.splitlines()[-1])[1:], "trainer.steps=1")

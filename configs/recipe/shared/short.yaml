@@ -1,5 +1,5 @@
 # @package _global_
-# What finetune and fast share. docs/results.md says what each part is worth.
+# What finetune and fast share. docs/results.md gives the reasons.
 defaults:
   - _self_
   - optional /recipe/tuned: short-${oc.select:family,other}
