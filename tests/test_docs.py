@@ -41,6 +41,11 @@ def metrics_of(folder):
     return json.loads(Path(folder, "metrics.json").read_text())
 
 
+def test_experiment(mine):
+    ((verb, *arguments),) = commands("experiment=long")
+    assert yaml.safe_load(cli(verb, *arguments, "--cfg", "job"))["trainer"]["steps"] == 2000
+
+
 def test_transform(quick):
     ((verb, *arguments),) = commands("VerticalFlip")
     cli(verb, *arguments, *quick[1:], "trainer.steps=2", "output_dir=run")
@@ -62,7 +67,7 @@ def test_backbone(mine, quick):
 
 
 def test_loss(mine, quick):
-    ((verb, *arguments),) = commands("ssd-giou")
+    ((verb, *arguments),) = commands("runs/giou")
     printed = cli(verb, *arguments, *quick[1:], "trainer.steps=30")
     first, *_, last = map(float, re.findall(r"giou ([\d.]+)", printed))
     assert last < first

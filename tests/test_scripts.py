@@ -26,7 +26,7 @@ def test_the_runner_records_each_trial_and_a_failure_stops_no_other(quick, tmp_p
 def test_every_planned_trial_has_sound_settings(path):
     plan = yaml.safe_load(path.read_text())
     for overrides in plan["trials"].values():
-        config = settings_of(*plan["common"], *overrides)
+        config = settings_of(*plan["common"], *overrides, "fit=false")
         settings = build(config["trainer"])
         assert (
             build(config["recipe"]).schedule_for(5011, settings.batch_size, settings.steps, settings.epochs).steps > 10

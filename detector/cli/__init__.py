@@ -1,4 +1,4 @@
-"""The command line. Each verb is a module with a `main` and a `settings_of` that take a Command.
+"""The command line. Each verb is a module with a `main` that takes a Command.
 
 A verb's module, and torch with it, is imported only once its keys are known to exist, so that help and most mistakes
 answer at once.
@@ -56,7 +56,8 @@ def run(verb: str) -> None:
         if command.show == "help":
             print(help_text(command, resolve(command)))
         elif command.show:
-            print(_verb_module(command).settings_of(command).to_yaml())
+            verb_module = _verb_module(replace(command, verb=command.config_name))
+            print(getattr(verb_module, "settings_of", resolve)(command).to_yaml())
         elif command.is_sweep:
             from detector.settings.sweeps import sweep
 

@@ -7,7 +7,6 @@ from detector.reports.data_summary import report_audit
 from detector.reports.folder import OutputFolder
 from detector.settings.command import Command, as_overrides
 from detector.settings.parts import build
-from detector.settings.value import Settings
 from detector.training.plan import Plan
 
 FILES = ("check.json", "class_counts.png", "box_sizes.png", "samples.jpg")
@@ -22,10 +21,6 @@ def main(command: Command) -> None:
         coverage = Coverage.of(plan.fitted_to(learnt_from), audit.index)
         audit.problems += coverage.problems()
     report_audit(audit, coverage, _advice(coverage) if coverage else None, output.create())
-
-
-def settings_of(command: Command) -> Settings:
-    return Plan.of(command).shown()
 
 
 def _advice(coverage: Coverage) -> str | None:

@@ -2,7 +2,6 @@
 
 import logging
 from pathlib import Path
-from typing import Any
 
 from detector.datasets.formats.yolo_text import read_class_names
 from detector.datasets.labels import LabelError, as_list
@@ -12,24 +11,15 @@ from detector.interop.from_darknet import from_darknet
 from detector.interop.from_ssd import from_ssd_file
 from detector.models.checkpoint import make_checkpoint, write_checkpoint
 from detector.reports.folder import OutputFolder
-from detector.settings.checking import check
 from detector.settings.command import Command
-from detector.settings.keys import CommandKeys
 from detector.settings.resolving import resolve
 from detector.settings.value import Settings
 
 log = logging.getLogger(__name__)
 
 
-class Keys(CommandKeys):
-    weights: Any
-    classes: Any
-    names: Any
-    cfg: Any
-
-
 def main(command: Command) -> None:
-    settings = settings_of(command)
+    settings = resolve(command)
     if settings.weights is None:
         raise DetectorError("Name Darknet's .weights, or the .pth of ssd.pytorch or torchvision, with weights=FILE.")
     path, names = Path(str(settings.weights)).expanduser(), _names(settings)
@@ -43,12 +33,6 @@ def main(command: Command) -> None:
         raise DetectorError(f"{destination} is there already. Choose another output_dir.")
     write_checkpoint(make_checkpoint(model), destination)
     log.info("Wrote %s: model=%s with %d classes", destination, model.settings.choices.model, len(model.classes))
-
-
-def settings_of(command: Command) -> Settings:
-    settings = resolve(command)
-    check(settings, Keys)
-    return settings
 
 
 def _names(settings: Settings) -> list[str] | None:

@@ -23,7 +23,7 @@ from detector.reports.results import Result
 from detector.runtime.ranks import current_process, gather, process_group
 from detector.settings.checking import check
 from detector.settings.command import Command
-from detector.settings.keys import CheckpointKeys, DeviceKeys
+from detector.settings.keys import Architecture, DeviceKeys
 from detector.settings.parts import build
 from detector.settings.resolving import first_needs, resolve
 from detector.settings.value import Settings
@@ -32,10 +32,7 @@ from detector.structures import Detections
 log = logging.getLogger(__name__)
 
 
-class Keys(CheckpointKeys):
-    detections: Any
-    data: Any
-    evaluation: Any
+class Keys(Architecture):
     trainer: DeviceKeys
 
 

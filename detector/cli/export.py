@@ -21,7 +21,7 @@ from detector.models.detector import Detector
 from detector.reports.folder import OutputFolder
 from detector.settings.checking import check
 from detector.settings.command import Command
-from detector.settings.keys import CheckpointKeys
+from detector.settings.keys import Architecture
 from detector.settings.parts import build
 from detector.settings.resolving import first_needs, resolve
 from detector.settings.value import Settings
@@ -32,12 +32,10 @@ FILES = {"onnx": ["model.onnx"], "darknet": ["model.cfg", "model.weights", "mode
 SCORES_FILE = "int8.json"
 
 
-class Keys(CheckpointKeys):
+class Keys(Architecture):
     format: Literal["onnx", "darknet"]
     precision: Literal["fp32", "int8"]
     nms: bool
-    data: Any
-    evaluation: Any  # Some data sets state how they are scored.
 
 
 def main(command: Command) -> None:

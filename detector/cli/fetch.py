@@ -5,7 +5,6 @@ import logging
 from detector.models.building import build_model
 from detector.settings.command import Command
 from detector.settings.parts import build
-from detector.settings.value import Settings
 from detector.training.plan import Plan
 
 log = logging.getLogger(__name__)
@@ -17,7 +16,3 @@ def main(command: Command) -> None:
     if not plan.source:
         build_model(plan.fitted_to(train_split), train_split.classes, pretrained=True)
     log.info("The data and weights are in place. `train` with these settings needs no network.")
-
-
-def settings_of(command: Command) -> Settings:
-    return Plan.of(command).shown()

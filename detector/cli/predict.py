@@ -2,7 +2,6 @@
 
 import logging
 from contextlib import nullcontext
-from typing import Any
 
 from detector.errors import DetectorError
 from detector.inference.labels import DATASET_FOLDER, LabelFormat, labelled_dataset
@@ -15,15 +14,14 @@ from detector.ranges import Fraction, PositiveInt
 from detector.reports.folder import OutputFolder
 from detector.settings.checking import check
 from detector.settings.command import Command
-from detector.settings.keys import CheckpointKeys, DeviceKeys
+from detector.settings.keys import Architecture, DeviceKeys
 from detector.settings.resolving import first_needs, resolve
 from detector.settings.value import Settings
 
 log = logging.getLogger(__name__)
 
 
-class Keys(CheckpointKeys):
-    source: Any
+class Keys(Architecture):
     threshold: Fraction
     draw: bool
     labels: LabelFormat | None

@@ -52,6 +52,8 @@ def _from_format_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
         settings = settings.without("data.split_rule")
     if settings.get("model.loss.iou_aware", False) is None:
         settings = settings.with_values({"model.loss.iou_aware": False})
+    if settings.get("model.neck.channels"):  # What fitting started from was then a constant.
+        settings = settings.with_values({"fitting.usual_size": 512 if settings.choices.model == "ssd512" else 300})
     return checkpoint | {"settings": settings.to_dict()}
 
 

@@ -1,11 +1,13 @@
 """What each use of a checkpoint takes over from the settings stored in it."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 from detector.errors import DetectorError
 from detector.models.building import prior_keys, training_wh
 from detector.models.migrations import with_named_splits
+from detector.preprocessing import width_height
 from detector.settings.command import Command
 from detector.settings.parts import rename_parts, stored_name
 from detector.settings.resolving import resolve
@@ -61,7 +63,9 @@ def for_fine_tuning(command: Command, stored: Settings) -> Settings:
     if settings.fit is not True:
         return kept
     priors = dict.fromkeys(prior_keys(settings.model), AUTO)
-    usual_size = stored.get("fitting.usual_size") or training_wh(stored.model)
+    # A step may cost what the checkpoint's did, but not what its window grew to in order to hold large objects.
+    sizes = training_wh(stored.model), stored.get("fitting.usual_size")
+    usual_size = min(filter(None, sizes), key=lambda size: math.prod(width_height(size)))
     return kept.without(*FROM_NEW_DATA).with_values({**priors, "fitting.usual_size": usual_size})
 
 

@@ -59,3 +59,4 @@ def log_to_file() -> Iterator[Callable[[Path], None]]:
         if held.target:
             held.target.close()
         held.setTarget(None)
+        held.buffer.clear()  # On other ranks lines are still held, and they keep their arguments alive.

@@ -6,6 +6,7 @@ from typing import Any, get_type_hints, is_typeddict
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from detector.errors import DetectorError, suggest
+from detector.settings.hints import for_unread_key
 from detector.settings.parts import locate, signature, takes_any_key
 from detector.settings.value import AUTO, Settings
 
@@ -27,15 +28,6 @@ _REQUIREMENTS = {
 }
 
 
-class UnknownKey(DetectorError):
-    def __init__(self, key: str, cause: str) -> None:
-        super().__init__(key, cause)
-        self.key, self.cause = key, cause
-
-    def __str__(self) -> str:
-        return f"{self.key} {self.cause}"
-
-
 def check(node: Settings, declared: Any = None, prefix: str = "", unfitted: bool = False) -> None:
     """Raises DetectorError at the first wrong value, or key that nothing reads.
 
@@ -45,8 +37,8 @@ def check(node: Settings, declared: Any = None, prefix: str = "", unfitted: bool
     annotations = get_type_hints(declared, include_extras=True) if is_typeddict(declared) else {}
     if "_target_" in node:
         annotations = _arguments_of(node, prefix, annotations) | annotations
-    elif annotations and (unread := [key for key in node if key not in annotations]):
-        raise DetectorError(f"Nothing reads the setting {prefix}{unread[0]}. {suggest(str(unread[0]), annotations)}")
+    elif prefix and annotations and (unread := [key for key in node if key not in annotations]):
+        raise DetectorError(for_unread_key(prefix, unread[0], annotations))
     for key, value in node.items():
         parts = [entry for entry in value if isinstance(entry, Settings)] if isinstance(value, tuple) else []
         if isinstance(value, Settings):
@@ -66,7 +58,7 @@ def _arguments_of(node: Settings, prefix: str, declared: dict[str, Any]) -> dict
     parameters = signature(part).parameters
     if not takes_any_key(part):
         for key in sorted(node.keys() - {"_target_", *parameters, *declared}):
-            raise UnknownKey(f"{prefix}{key}", f"is no setting of {part.__name__}. {suggest(key, parameters)}")
+            raise DetectorError(f"{prefix}{key} is no setting of {part.__name__}. {suggest(key, parameters)}")
     return {key: value.annotation for key, value in parameters.items() if value.annotation is not value.empty}
 
 

@@ -1,6 +1,7 @@
 """Help: the keys that people use, and what a mistyped argument should have been."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import yaml
@@ -74,6 +75,10 @@ def for_flag(command: Command, flag: str, keys: list[str]) -> str:
     key = word if word in command.groups else _nearest(word, keys)
     advice = f"Write {key}={value or 'VALUE'}." if key else "--help lists them."
     return f"There is no flag {flag}: settings are written key=value. {advice}"
+
+
+def for_unread_key(prefix: str, key: object, known: Iterable[str]) -> str:
+    return f"Nothing reads the setting {prefix}{key}. {suggest(str(key), known)}"
 
 
 def for_published_key(key: str) -> str:

@@ -1,4 +1,4 @@
-"""The types of the keys that become no part's argument. A key that is neither here nor an argument is an error."""
+"""The types of the keys that become no part's argument. Within these groups, any other key is an error."""
 
 from typing import Any, TypedDict
 
@@ -33,15 +33,7 @@ class ModelKeys(TypedDict):
     postprocessing: Any
 
 
-class CommandKeys(TypedDict):
-    choices: Any
-    output_dir: Any
-
-
-class CheckpointKeys(CommandKeys):
-    """For the verbs that build a model."""
-
-    checkpoint: Any
+class Architecture(TypedDict):
     backbone: BackboneKeys
     model: ModelKeys
 
@@ -63,13 +55,8 @@ class FittingKeys(TypedDict):
     min_detections: PositiveInt
 
 
-class TrainingKeys(CheckpointKeys):
+class TrainingKeys(Architecture):
     seed: NonNegativeInt
     fit: bool
     fitting: FittingKeys
     augment: AugmentKeys
-    data: Any
-    loader: Any
-    recipe: Any
-    trainer: Any
-    evaluation: Any

@@ -45,7 +45,7 @@ def resolve(command: Command, stored: Settings = NOTHING, fitted: Mapping[str, A
         settings = Settings(cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True)))
     except OmegaConfBaseException as error:
         raise DetectorError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
-    return settings.without(*_variables(command, defaults))
+    return _without_variables(command, settings, defaults, stored)
 
 
 def first_needs(command: Command) -> Settings:
@@ -125,12 +125,13 @@ def _is_published(key: str, command: Command, stored: Settings) -> bool:
     return re.sub(r"(\.\d+)+$", "", key) in _composed(command, stored)
 
 
-def _variables(command: Command, defaults: Settings) -> set[str]:
-    """The top-level keys that a user's files add only to refer to, as in `size: ${side}`."""
-    referred_to = {*re.findall(r"\$\{(\w+)", repr(defaults))}
-    if not command.config_dir or not referred_to:
-        return set()
-    return referred_to - {*compose(Command(command.verb, started=0))}
+def _without_variables(command: Command, settings: Settings, defaults: Settings, stored: Settings) -> Settings:
+    """A user's file may add a top-level key only to refer to it, as in `size: ${side}`."""
+    known = {*compose(Command(command.verb, started=0)), *command.groups, *stored, "fitting"}
+    for key in settings.keys() - known:
+        if f"${{{key}" not in repr(defaults):
+            raise DetectorError(hints.for_unread_key("", key, known))
+    return settings.select(*known)
 
 
 def _find_own_modules(command: Command) -> None:

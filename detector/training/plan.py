@@ -1,6 +1,7 @@
 """A run's settings, from the command that starts or resumes it."""
 
 import logging
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from detector.fitting.geometry import measurable
 from detector.interop.published import is_published_name, open_checkpoint
 from detector.models import stored
 from detector.models.checkpoint import Checkpoint
-from detector.settings.checking import UnknownKey, check
+from detector.settings.checking import check
 from detector.settings.command import Command, as_overrides
 from detector.settings.keys import TrainingKeys
 from detector.settings.parts import build, rename_parts, stored_name
@@ -84,8 +85,8 @@ class Plan:
                 settings = settings.with_values({key: str(Path(str(path)).expanduser().absolute())})
         try:
             check(settings, self.keys, unfitted=fitted is None and settings.fit is True)
-        except UnknownKey as error:
-            if settings.fit and not self.inherited and error.key.startswith("model.head."):
+        except DetectorError as error:
+            if settings.fit and not self.inherited and re.match(r"model\.head\.\w+ is no setting", str(error)):
                 raise DetectorError(f"{error}\nIf it is a setting of the published network, add fit=false.") from None
             raise
         return settings

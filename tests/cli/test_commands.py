@@ -86,7 +86,6 @@ def test_what_a_run_leaves(demo_run):
         ("train trainer.lr=fast", "trainer.lr must be a number"),
         ("train recipe.optimizer=adam", "must be 'sgd', 'adamw' or 'muon'"),
         ("train recipe=classic", "preset is no setting of MultiBoxLoss"),
-        ("train recipe=earlier/fast", "CHANGELOG"),
         ("train model.head.object_prior=0", "model.head.object_prior must be above 0, not 0"),
         ("train model.head.priors.min_sizes=12", "must be a list"),
         ("train model.strides=[8,true]", "In model.strides, an entry must be a whole number"),
@@ -244,7 +243,7 @@ def test_fitted_anchors_gain_and_their_override_trains(quick, tmp_path):
     assert result["mean_iou"] > max(result["mean_iou_before"], 0.7)
     assert result["override"] in printed
     cli("train", *quick, "model=yolov2", result["override"], "trainer.steps=1", f"output_dir={tmp_path / 'run'}")
-    assert detector.load(tmp_path / "run/last.pt").model.settings["model"]["head"]["anchors"] == result["anchors"]
+    assert detector.load(tmp_path / "run/last.pt").model.settings.model.head.to_dict()["anchors"] == result["anchors"]
 
 
 def test_a_profile_says_where_the_time_goes(quick, tmp_path):

@@ -26,8 +26,8 @@ def scored(monkeypatch):
     """Each split that is scored, with its detections. The second evaluation is made the best."""
     calls, score = [], Scoring.score
 
-    def recorded(scoring, runner, final):
-        found, metrics = score(scoring, runner, final)
+    def recorded(scoring, model, runner, final):
+        found, metrics = score(scoring, model, runner, final)
         calls.append((runner.index, found))
         return found, metrics | {"voc07_map": float(len(calls) == 2)}
 

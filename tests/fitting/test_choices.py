@@ -8,6 +8,8 @@ import pytest
 
 from detector.fitting.mirrors import mirror_classes
 from detector.loading.sampler import balanced_images
+from detector.models.building import build_model
+from detector.models.checkpoint import make_checkpoint, write_checkpoint
 from detector.settings.command import Command
 from detector.settings.parts import build
 from detector.training.plan import Plan
@@ -134,3 +136,16 @@ def test_the_advice_of_check_and_of_anchors_clears_the_warning(model, shape, tmp
     found = json.loads((tmp_path / "anchors/anchors.json").read_text())
     assert found["mean_iou"] > found["mean_iou_before"]
     assert "no prior or anchor" not in cli("check", *arguments, "fit=false", found["override"])
+
+
+def test_rounds_of_fine_tuning_keep_the_window(tmp_path):
+    data = write_scenes(tmp_path / "data", (1280, 960), (500, 400), count=1, images=(3, 1))
+    write_scenes(tmp_path / "data/small", (1280, 960), (20, 20), count=1, images=(3, 1))
+    windows, start = [], []
+    for round in range(3):
+        plan = Plan.of(Command.parse("train", [*TINY[:2], data, "data.train=all", "data.eval=all", *start]))
+        settings = plan.fitted_to(build(plan.unfitted.data).load("train")[0])
+        write_checkpoint(make_checkpoint(build_model(settings, ["block", "wedge"])), tmp_path / f"{round}.pt")
+        windows.append(settings.model.window)
+        start = [f"checkpoint={tmp_path / f'{round}.pt'}"]
+    assert windows == [windows[0]] * 3 and np.prod(windows[0]) > 1.5 * 300**2

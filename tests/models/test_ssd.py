@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from torchvision.ops import box_convert, box_iou, generalized_box_iou_loss
 
 from detector.errors import DetectorError
+from detector.models.pyramid.loss import IoUAwareLoss
 from detector.models.ssd.head import L2Norm, SSDOutput
 from detector.models.ssd.loss import MultiBoxLoss
 from detector.models.ssd.matching import UNMATCHED, match_priors
@@ -234,7 +235,7 @@ def test_the_iou_aware_loss_prior_by_prior():
     priors = PriorBox().generate()[-190:]
     targets = targets_of(random_images(np.random.default_rng(3), [4], classes=3))
     offsets, logits = normal(0, (1, 190, 4)), normal(1, (1, 190, 4))
-    found = MultiBoxLoss(negatives_per_positive=190, iou_aware=True)(SSDOutput(offsets, logits, priors), targets)
+    found = IoUAwareLoss(negatives_per_positive=190)(SSDOutput(offsets, logits, priors), targets)
     localization = confidence = 0
     for n, match in enumerate(match_priors(targets, box_convert(priors, "cxcywh", "xyxy"), 0.5)[0]):
         wanted = torch.tensor([1.0, 0, 0, 0])
@@ -246,3 +247,13 @@ def test_the_iou_aware_loss_prior_by_prior():
             wanted[0] -= overlap
         confidence += F.cross_entropy(logits[0, n], wanted)
     torch.testing.assert_close(found.sums, {"localization": localization, "confidence": confidence})
+
+
+def test_the_loss_learns_what_its_assigner_matches():
+    def first_three(targets, priors, threshold, per_box):
+        return torch.where(torch.arange(len(priors)) < 3, 0, -1)[None]
+
+    priors = prior_box().generate()
+    output = SSDOutput(torch.zeros(1, len(priors), 4), torch.zeros(1, len(priors), 3), priors)
+    loss = MultiBoxLoss(assigner=first_three)(output, targets_of([{"boxes": [[0.2, 0.2, 0.8, 0.8]], "labels": [1]}]))
+    assert (loss.normalizer, loss.sums["confidence"]) == (3, pytest.approx((3 + 9) * np.log(3)))

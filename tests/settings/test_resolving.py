@@ -83,9 +83,7 @@ def test_cfg_shows_what_the_run_uses_and_what_it_stored(wide):
     assert before.to_dict() == detector.train(*arguments).settings
     assert shown("output_dir=run").model == before.model
     assert "is finished" in cli("train", "output_dir=run", "trainer.epochs=null")
-    assert yaml.safe_load(cli("eval", "checkpoint=run/last.pt", "--cfg", "job"))["model"]["size"] == [
-        *before.model.size
-    ]
+    assert yaml.safe_load(cli("eval", "checkpoint=run/last.pt", "-c", "job"))["model"]["size"] == [*before.model.size]
     assert shown("data=custom").model.size == "auto"
 
 
