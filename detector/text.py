@@ -14,3 +14,8 @@ def printable(text: str) -> str:
 def one_line(name: str) -> str:
     """Returns a name as printable text with no line breaks, for a table or a caption."""
     return printable(name).replace("\n", r"\n").replace("\t", r"\t")
+
+
+def counted(number: int, noun: str, ending: str = "s") -> str:
+    """As in `1 image` and `2 images`."""
+    return f"{number} {noun}{ending * (number != 1)}"

@@ -7,7 +7,7 @@ from typing import Any
 
 from detector.datasets.index import DatasetIndex
 from detector.errors import DetectorError
-from detector.evaluation.metrics import Metrics
+from detector.evaluation.metrics import Metrics, count_trained_on
 from detector.evaluation.result_files import read_detections
 from detector.reports.folder import OutputFolder
 from detector.reports.outputs import (
@@ -74,7 +74,6 @@ def _score_files(command: Command) -> Result:
 
 
 def _score_checkpoint(command: Command) -> Result:
-    from detector.evaluation.leaks import count_trained_on
     from detector.evaluation.runner import SplitRunner
     from detector.inference.backends import TorchBackend
     from detector.models.checkpoint import restore_model

@@ -4,8 +4,9 @@ import logging
 from contextlib import nullcontext
 from typing import Any
 
+from detector.datasets.formats import LabelFormat
 from detector.errors import DetectorError
-from detector.inference.labels import DATASET_FOLDER, LabelFormat, labelled_dataset
+from detector.inference.labels import DATASET_FOLDER, labelled_dataset
 from detector.inference.media import MediaRun, find_sources
 from detector.inference.predictor import Predictor
 from detector.interop.published import open_checkpoint
@@ -18,6 +19,7 @@ from detector.settings.command import Command
 from detector.settings.keys import CheckpointKeys, DeviceKeys
 from detector.settings.resolving import first_needs, resolve
 from detector.settings.value import Settings
+from detector.text import counted
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +44,8 @@ def main(command: Command) -> None:
         media = MediaRun(predictor, folder, settings.draw, labels)
         media.run(sources)
     passed_over = f" {media.failures} files could not be read." if media.failures else ""
-    log.info("%d objects in %d images.%s The results are in %s", media.objects, media.frames, passed_over, media.folder)
+    objects, images = counted(media.objects, "object"), counted(media.frames, "image")
+    log.info("%s in %s.%s The results are in %s", objects, images, passed_over, media.folder)
 
 
 def settings_of(command: Command) -> Settings:

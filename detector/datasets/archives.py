@@ -11,12 +11,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from detector.errors import DetectorError
-from detector.runtime.console import progress
 from detector.runtime.downloads import download, verify_digest
 
 log = logging.getLogger(__name__)
-
-MIRROR_ADVICE = "Or set data.mirror to a URL or a folder that has it."
 
 
 @dataclass(frozen=True)
@@ -44,17 +41,22 @@ class Archive:
                 self._verify(path)
             else:
                 url = f"{mirror.rstrip('/')}/{name}" if mirror else self.url
-                path = download([url], root / name, self._verify, MIRROR_ADVICE)
+                path = download(
+                    [url], root / name, self._verify, "Or set data.mirror to a URL or a folder that has it."
+                )
             staging = root / f".{name}.unpacking"
             shutil.rmtree(staging, ignore_errors=True)
-            _unpack(path, staging)
+            log.info("Unpacking %s", path)
+            try:
+                shutil.unpack_archive(path, staging, filter=None if path.suffix == ".zip" else "data")
+            except (tarfile.TarError, zipfile.BadZipFile, zlib.error, shutil.ReadError) as error:
+                raise DetectorError(f"{path} cannot be unpacked: {error}. Delete it to fetch it again.") from None
             staged_marker = staging / marker.relative_to(root)
             if not staged_marker.exists():
                 raise DetectorError(f"{path} does not hold {marker.relative_to(root)}.")
             held_back = staged_marker.rename(staging / ".marker")
-            for entry in staging.iterdir():
-                if entry != held_back:
-                    _merge(entry, root / entry.name)
+            for entry in {*staging.iterdir()} - {held_back}:
+                _merge(entry, root / entry.name)
             held_back.rename(marker)
             shutil.rmtree(staging)
 
@@ -63,22 +65,6 @@ class Archive:
             verify_digest(path, "md5", self.md5)
         elif not zipfile.is_zipfile(path):
             raise DetectorError(f"{path} is cut short, or is not a zip file.")
-
-
-def _unpack(path: Path, folder: Path) -> None:
-    """Both libraries keep every file inside `folder`."""
-    log.info("Unpacking %s", path)
-    try:
-        if path.suffix == ".zip":
-            with zipfile.ZipFile(path) as archive, progress(path.name, len(archive.infolist())) as advance:
-                for member in archive.infolist():
-                    archive.extract(member, folder)
-                    advance(1)
-        else:
-            with tarfile.open(path) as tar:
-                tar.extractall(folder, filter="data")
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
-        raise DetectorError(f"{path} cannot be unpacked: {error}. Delete it to fetch it again.") from None
 
 
 def _merge(source: Path, destination: Path) -> None:

@@ -1,6 +1,5 @@
 """A thorough look at a whole data set: what training checks, and what takes every pixel to find."""
 
-import hashlib
 import os
 from dataclasses import asdict
 from functools import partial
@@ -8,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from detector.datasets.checks import shared_images
 from detector.datasets.discovery.folder import is_image
 from detector.datasets.indexing import build_index
 from detector.datasets.labels import Problem, Role, Split
@@ -26,21 +24,18 @@ class Audit:
         self.root = self.labels.folder or source.root
         self.train_split = index_roles(source.root, self.labels).get("train")
         problems = self.labels.problems
-        everything = Split.join([*self.labels.splits.values(), *self.labels.roles.values()])
-        self.index = build_index(everything, self.labels.classes, problems)
+        self._everything = Split.join([*self.labels.splits.values(), *self.labels.roles.values()])
+        self.index = build_index(self._everything, self.labels.classes, problems)
         self.readable = self.index.image_sizes[:, 0] > 0
-        problems += self._decode_all()
+        self._decode_all(problems)
         self.problems = sorted(dict.fromkeys(problems), key=lambda problem: problem.severity)
 
     def summary(self) -> dict[str, Any]:
         """What check.json holds."""
         return {
-            **self._count(self.index.paths != ""),
-            "splits": {name: self._count(self._within(split)) for name, split in self.labels.splits.items()},
-            "used": {
-                role: {"split": split.name, **self._count(self._within(split))}
-                for role, split in self.labels.roles.items()
-            },
+            **self._count(self._everything),
+            "splits": {name: self._count(split) for name, split in self.labels.splits.items()},
+            "used": {role: {"split": split.name, **self._count(split)} for role, split in self.labels.roles.items()},
             "problems": [asdict(problem) for problem in self.problems],
             "pictures": self._uses(),
             "unused": self.labels.unused,
@@ -57,10 +52,8 @@ class Audit:
                 uses |= {path.removeprefix(f"{self.root}/"): use for path in present}
         return dict(sorted(uses.items()))
 
-    def _within(self, split: Split) -> np.ndarray:
-        return np.isin(self.index.paths, list(split.paths()))
-
-    def _count(self, images: np.ndarray) -> dict[str, Any]:
+    def _count(self, split: Split) -> dict[str, Any]:
+        images = np.isin(self.index.paths, list(split.paths()))
         counts = self.index.class_counts(images[self.index.box_images])
         return {
             "classes": self.index.classes,
@@ -69,27 +62,13 @@ class Audit:
             "per_class": dict(zip(self.index.classes, counts.tolist(), strict=True)),
         }
 
-    def _decode_all(self) -> list[Problem]:
-        """Finds damage past the header, and copies between splits that have the same pixels in different files."""
+    def _decode_all(self, problems: list[Problem]) -> None:
+        """Finds damage past the header."""
         images = np.flatnonzero(self.readable)
-        problems, digests = [], {}
+        results = map_ahead(partial(or_error, read_image), self.index.paths[images].tolist())
         with progress("Decoding every image", len(images)) as advance:
-            for image, result in zip(
-                images, map_ahead(partial(or_error, _digest), self.index.paths[images].tolist()), strict=True
-            ):
+            for image, result in zip(images, results, strict=True):
                 if isinstance(result, ImageError):
                     problems.append(Problem(str(result.path), result.cause))
                     self.readable[image] = False
-                else:
-                    digests[str(self.index.paths[image])] = result
                 advance(1)
-        splits = self.labels.splits if len(self.labels.splits) > 1 else {s.name: s for s in self.labels.roles.values()}
-        copies = shared_images(
-            {name: [(i.path, digests[i.path]) for i in s.images if i.path in digests] for name, s in splits.items()}
-        )
-        known = {(problem.file, problem.kind) for problem in self.labels.problems}
-        return problems + [problem for problem in copies if (problem.file, problem.kind) not in known]
-
-
-def _digest(path: str) -> str:
-    return hashlib.sha1(read_image(path).data, usedforsecurity=False).hexdigest()

@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -84,10 +84,9 @@ def settle_sizes(images: Sequence[LabelledImage], others: Iterable[LabelledImage
 
 def _two_sizes(image: LabelledImage) -> tuple[Size, Size] | None:
     """The stated size and the real one, if the image has boxes and the two differ by more than rounding."""
-    stated: Any = image.stated_size
-    if stated and image.objects and image.frame and image.frame[0] and stated != image.frame[:2]:
+    if image.stated_size and image.objects and image.frame and image.frame[0]:
         with suppress(TypeError, ValueError):
-            (width, height), real = map(float, stated), image.frame[:2]
+            (width, height), real = map(float, image.stated_size), image.frame[:2]
             if 1 < width < math.inf and 1 < height < math.inf and math.dist((width, height), real) > OVERSHOOT_PIXELS:
                 return (width, height), real
     return None
@@ -122,23 +121,17 @@ def misspelt_classes(images: Sequence[LabelledImage]) -> list[Problem]:
         cuts = [n for n, letter in enumerate(letters) if len(letters) > 2 and not letter.isdigit()]
         for remainder in dict.fromkeys([letters, *(letters[:n] + letters[n + 1 :] for n in cuts)]):
             by_remainder[remainder].append(name)
-    suspects = {}
+    problems = {}
+    files = {entry[0]: image.label_file for image in images for entry in image.objects}
     for names in by_remainder.values():
         common = max(names, key=counts.__getitem__)
         limit = min(counts[common] / 2, max(2, RARE_SHARE * counts[common]))
         for name in names:
             differs_by_spaces = name != common and name.split() == common.split()  # Such as a no-break space.
             if counts[name] <= limit or differs_by_spaces:
-                suspects[name] = common
-    files = {entry[0]: image.label_file for image in images for entry in image.objects} if suspects else {}
-    return [
-        Problem(
-            files[name],
-            f"a rare class may be misspelt: '{name}' has {counts[name]} of the boxes, and '{common}' {counts[common]}",
-            "warning",
-        )
-        for name, common in suspects.items()
-    ]
+                shares = f"'{name}' has {counts[name]} of the boxes, and '{common}' {counts[common]}"
+                problems[name] = Problem(files[name], f"a rare class may be misspelt: {shares}", "warning")
+    return list(problems.values())
 
 
 def untrained_classes(root: str, train: DatasetIndex) -> list[Problem]:
@@ -153,7 +146,8 @@ def shared_images(splits: Mapping[str, Iterable[tuple[str, Hashable]]], relation
     places: dict[Hashable, dict[str, str]] = defaultdict(dict)
     for name, members in splits.items():
         for path, identity in members:
-            places[identity].setdefault(name, path)
+            if identity:
+                places[identity].setdefault(name, path)
     problems = []
     for paths in places.values():
         if len(paths) > 1 and "test" not in paths:
@@ -167,15 +161,9 @@ def shared_images(splits: Mapping[str, Iterable[tuple[str, Hashable]]], relation
 
 def leaks(indexes: Sequence[DatasetIndex]) -> list[Problem]:
     """Finds files with the same content, and Roboflow's copies of one source, in two of these splits."""
-    same = shared_images(
-        {index.name: zip(index.paths.tolist(), index.content_digests().tolist(), strict=True) for index in indexes}
-    )
-    sources = {
-        index.name: [
-            (path, source) for path in index.paths.tolist() if (source := roboflow_source(path.rpartition("/")[2]))
-        ]
-        for index in indexes
-    }
+    paths = {index.name: index.paths.tolist() for index in indexes}
+    same = shared_images({i.name: zip(paths[i.name], i.content_digests.tolist(), strict=True) for i in indexes})
+    sources = {name: [(path, roboflow_source(path.rpartition("/")[2])) for path in own] for name, own in paths.items()}
     reported = {problem.file for problem in same}
     altered = shared_images(sources, "going by its name, the source of this Roboflow copy")
     return same + [problem for problem in altered if problem.file not in reported]

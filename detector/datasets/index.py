@@ -69,12 +69,9 @@ class DatasetIndex:
             content.update(array.tobytes())
         return f"{len(self)} images with {len(self.boxes)} boxes ({content.hexdigest()[:12]})"
 
-    def content_digests(self) -> np.ndarray:
-        """(N,) int64: a digest of each image file's content, whatever its name and place. The files are read once."""
-        return self._content_digests
-
     @cached_property
-    def _content_digests(self) -> np.ndarray:
+    def content_digests(self) -> np.ndarray:
+        """(N,) int64: a digest of each image file's content, whatever its name and place."""
         return content_digests(self.paths.tolist())
 
     def with_classes(self, classes: list[str]) -> DatasetIndex:

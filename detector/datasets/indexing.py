@@ -1,15 +1,14 @@
 """Checks a split's labels against its images' headers, and packs them into an index."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from detector.boxes import area, sizes
 from detector.datasets.index import DatasetIndex
-from detector.datasets.labels import LabelledImage, Problem, Severity, Split
+from detector.datasets.labels import Problem, Severity, Split
 from detector.errors import suggest
-from detector.images import UPRIGHT, Header, ImageError, or_error, read_header
+from detector.images import UPRIGHT, ImageError, or_error, read_header
 from detector.runtime.console import progress
 from detector.runtime.memory import collector_paused
 from detector.runtime.parallel import map_files
@@ -19,9 +18,7 @@ OVERSHOOT_SHARE, OVERSHOOT_PIXELS = 0.05, 2
 
 
 @collector_paused()
-def build_index(
-    split: Split, classes: Sequence[str], problems: list[Problem], needs_images: bool = True
-) -> DatasetIndex:
+def build_index(split: Split, classes: list[str], problems: list[Problem], needs_images: bool = True) -> DatasetIndex:
     """Whatever is wrong is added to `problems`, and faulty boxes are left out.
 
     With `needs_images` off, an image may be missing unless its boxes need its size.
@@ -50,9 +47,8 @@ def build_index(
             number = row - np.searchsorted(owners, owners[row]) + 1
             corners = ", ".join(f"{value:g}" for value in boxes[row])
             detail = suggest(name, classes) if labels[row] < 0 else f"Its box is ({corners}) in {width}x{height}."
-            problems.append(
-                Problem(image.label_file, f"object {number} {cause}: '{name}' in {image.id}. {detail}", severity)
-            )
+            particulars = f"'{name}' in {image.id}. {detail}"
+            problems.append(Problem(image.label_file, f"object {number} {cause}: {particulars}", severity))
 
     # An image that could not be opened has no size, so it keeps its boxes as they are.
     limits = np.where(extents > 0, extents, np.inf)
@@ -71,11 +67,8 @@ def build_index(
             keep &= ~rows
         far_over = (abs(boxes - clipped) > np.maximum(OVERSHOOT_SHARE * limits, OVERSHOOT_PIXELS)).any(axis=1)
         report(keep & far_over, "reaches far over the edge, and is clipped", "warning")
-        report(
-            keep & (area(clipped) == 0) & (limits[:, 0] < np.inf),
-            "has no area, so it is not trained on",
-            "warning",
-        )
+        is_flat = (area(clipped) == 0) & (limits[:, 0] < np.inf)
+        report(keep & is_flat, "has no area, so it is not trained on", "warning")
 
     stated_ids = [image.coco_id for image in images]
     states_image_ids = len({*stated_ids} - {None}) == len(images)
@@ -102,24 +95,16 @@ def build_index(
 def read_frames(split: Split, problems: list[Problem], needs_images: bool = True) -> None:
     """Sets each image's `frame` from its header, unless it has one."""
     images = [image for image in split.images if image.frame is None]
-    if not images:
-        return
     with progress(f"Checking {split.name}", len(images)) as advance:
         headers = map_files(partial(or_error, read_header), [image.path for image in images])
         for image, header in zip(images, headers, strict=True):
-            image.frame = _frame(image, header, problems, needs_images)
+            problems += [Problem(image.label_file, fault) for fault in image.faults]
+            if isinstance(header, ImageError):
+                image.frame = 0, 0, UPRIGHT
+                if image.path and (needs_images or image.in_fractions):
+                    problems.append(Problem(image.path, f"{header.cause}; its labels are in {image.label_file}"))
+            elif image.stated_size == header.stored_size != header.displayed_size:
+                image.frame = *header.stored_size, UPRIGHT  # The labelling tool did not turn the image.
+            else:
+                image.frame = *header.displayed_size, header.orientation
             advance(1)
-
-
-def _frame(
-    image: LabelledImage, header: Header | ImageError, problems: list[Problem], needs_images: bool
-) -> tuple[int, int, int]:
-    """The width, height and orientation of the image that the boxes were drawn on."""
-    problems += [Problem(image.label_file, fault) for fault in image.faults]
-    if isinstance(header, ImageError):
-        if image.path and (needs_images or image.in_fractions):
-            problems.append(Problem(image.path, f"{header.cause}; its labels are in {image.label_file}"))
-        return 0, 0, UPRIGHT
-    if image.stated_size == header.stored_size != header.displayed_size:
-        return *header.stored_size, UPRIGHT  # The labelling tool did not turn the image.
-    return *header.displayed_size, header.orientation

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from detector.errors import DetectorError
 
@@ -30,7 +30,7 @@ class LabelledImage:
     id: str
     path: str
     label_file: str
-    stated_size: tuple[object, object] | None = None
+    stated_size: tuple[Any, Any] | None = None  # The width and height in its label file, which may be no numbers.
     in_fractions: bool = False  # Else the boxes are in pixels.
     coco_id: int | str | None = None
     # For each object: class name, xyxy box, difficult, crowd, and area (NaN if not stated).
@@ -71,15 +71,11 @@ class Problem:
     file: str
     cause: str  # What is wrong, and then any particulars after a colon, in brackets or in quotes.
     severity: Severity = "error"
-    count: int = 1  # The files that it stands for, if `file` is a folder.
 
     @property
     def kind(self) -> str:
         """The cause without its particulars and numbers."""
         return re.sub(r"(?s)[:;(].*| '.*|\d+", "", self.cause)
-
-    def __str__(self) -> str:
-        return f"{self.file}: {self.cause}"
 
 
 @dataclass
@@ -144,9 +140,9 @@ def list_problems(problems: Iterable[Problem]) -> str:
     lines = []
     for (severity, _), alike in kinds.items():
         shown = alike[: ERRORS_SHOWN if severity == "error" else 1]
-        lines += [f"  {problem}" for problem in shown]
+        lines += [f"  {problem.file}: {problem.cause}" for problem in shown]
         if len(alike) > len(shown) or severity == "warning":
-            lines[-1] += f" [{sum(problem.count for problem in alike):,} in all]"
+            lines[-1] += f" [{len(alike):,} in all]"
     return "\n".join(lines)
 
 

@@ -4,20 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from detector.datasets.archives import Archive
-from detector.datasets.formats.coco_json import read_coco_json
+from detector.datasets.formats.coco_json import CocoJson
 from detector.datasets.formats.voc_xml import read_voc_xml
-from detector.datasets.labels import (
-    LabelError,
-    LabelledImage,
-    Labels,
-    Names,
-    Problem,
-    Role,
-    Split,
-    as_list,
-    read_text,
-    reading,
-)
+from detector.datasets.labels import LabelledImage, Labels, Names, Problem, Role, Split, as_list, read_text, reading
 from detector.datasets.source import DataSource
 from detector.errors import DetectorError, require_choice
 from detector.runtime.memory import collector_paused
@@ -51,21 +40,28 @@ _OWN_DATA = ("data.yaml", "obj.data", "classes.txt", "images", "labels", "train"
 
 
 class _Published(DataSource):
+    classes: Sequence[str] = ()  # If there are none here, the label files declare them.
+
     def __init__(self, root: str, train: Names, eval: Names, mirror: str | None) -> None:
         """`mirror` is a URL or a folder that holds the archives under their usual names."""
         self.root = Path(root).expanduser()
         self.mirror = mirror
         self.names: dict[Role, list[str]] = {"train": as_list(train), "eval": as_list(eval)}
-        self.has_val = not any("test" in name for name in self.names["eval"])  # A test split chooses nothing.
-        self.names["val"] = self.names["eval"] if self.has_val else []
+        has_val = not any("test" in name for name in self.names["eval"])  # A test split chooses nothing.
+        self.names["val"] = self.names["eval"] if has_val else []
 
-    def _gather(self, classes: list[str], splits: dict[str, Split], roles: Sequence[Role]) -> Labels:
+    @collector_paused()
+    def read(self, roles: Sequence[Role], needs_images: bool = True) -> Labels:
+        problems: list[Problem] = []
+        splits = {name: self._read_split(name, problems) for name in self._needed(roles)}
         joined = {role: Split.join([splits[name] for name in self.names[role]]) for role in roles}
-        if "val" in joined:
-            joined["val"] = joined.get("eval", joined["val"])
-            if not self.has_val:
-                del joined["val"]
-        return Labels(classes, splits, joined)
+        if (val := joined.pop("val", None)) and self.names["val"]:
+            joined["val"] = joined.get("eval", val)
+        declared = dict.fromkeys(name for split in splits.values() for name in split.category_ids)
+        return Labels(list(self.classes or declared), splits, joined, problems)
+
+    def _read_split(self, name: str, problems: list[Problem]) -> Split:
+        raise NotImplementedError
 
     def _provide(self, archive: Archive, marker: Path) -> None:
         """Downloads into `root`, unless that is plainly a data set of the user's own."""
@@ -83,6 +79,8 @@ class _Published(DataSource):
 class VOC(_Published):
     """`root` holds VOCdevkit/. Splits are named like `2007/trainval`."""
 
+    classes = VOC_CLASSES
+
     def fetch(self, roles: Sequence[Role], needs_images: bool = True) -> None:
         for name in self._needed(roles):
             listing = self._listing(name)
@@ -92,22 +90,17 @@ class VOC(_Published):
                     raise DetectorError(f"data.root must be the folder that holds VOCdevkit/, unlike {self.root}.")
                 self._provide(VOC_ARCHIVES[name], listing)
 
-    @collector_paused()
-    def read(self, roles: Sequence[Role], needs_images: bool = True) -> Labels:
-        splits = {name: Split(f"VOC{name}", self._read_split(name)) for name in self._needed(roles)}
-        return self._gather(list(VOC_CLASSES), splits, roles)
-
     def _listing(self, name: str) -> Path:
         year, _, split = name.partition("/")
         return self.root / "VOCdevkit" / f"VOC{year}" / "ImageSets" / "Main" / f"{split}.txt"
 
-    def _read_split(self, name: str) -> list[LabelledImage]:
+    def _read_split(self, name: str, problems: list[Problem]) -> Split:
         listing = self._listing(name)
         folder = listing.parents[2]
         with reading(listing):
             ids = dict.fromkeys(read_text(listing).split())
         images = (LabelledImage(id, f"{folder}/JPEGImages/{id}.jpg", f"{folder}/Annotations/{id}.xml") for id in ids)
-        return [*map(read_voc_xml, images)]
+        return Split(f"VOC{name}", [*map(read_voc_xml, images)])
 
 
 class COCO(_Published):
@@ -122,22 +115,10 @@ class COCO(_Published):
             if needs_images:
                 self._provide(Archive(f"{COCO_HOST}/zips/{name}.zip"), self.root / name)
 
-    @collector_paused()
-    def read(self, roles: Sequence[Role], needs_images: bool = True) -> Labels:
-        problems: list[Problem] = []
-        splits = {name: self._read_split(name, problems) for name in self._needed(roles)}
-        classes = list(dict.fromkeys(name for split in splits.values() for name in split.category_ids))
-        labels = self._gather(classes, splits, roles)
-        labels.problems = problems
-        return labels
-
     def _read_split(self, name: str, problems: list[Problem]) -> Split:
-        file, folder = str(self._annotations(name)), self.root / name
-        try:
-            return read_coco_json(file, name, lambda image, _: f"{folder}/{image}", problems)
-        except LabelError as error:
-            problems.append(Problem(file, str(error)))
-            return Split(name, [])
+        with reading(file := str(self._annotations(name))):
+            (split,), _ = CocoJson().read(file, lambda image, _: f"{self.root / name}/{image}", problems)
+        return Split(name, split.images, split.category_ids)
 
     def _annotations(self, name: str) -> Path:
         return self.root / "annotations" / f"instances_{name}.json"

@@ -1,9 +1,9 @@
 """The demo's data set: coloured shapes on noisy backgrounds, generated as a VOC folder."""
 
 import logging
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import cv2
@@ -45,10 +45,9 @@ class Shapes(DataSource):
         with FileLock(self.root.with_name(f".{self.root.name}.lock")):
             if not self.root.exists():
                 log.info("Generating %s", self.root)
-                staging = self.root.with_name(f".{self.root.name}.part")
-                shutil.rmtree(staging, ignore_errors=True)
-                self._generate(staging)
-                staging.rename(self.root)
+                with TemporaryDirectory(prefix=".", dir=self.root.parent) as unfinished:
+                    self._generate(Path(unfinished, "set"))
+                    Path(unfinished, "set").rename(self.root)
 
     def read(self, roles: Sequence[Role], needs_images: bool = True) -> Labels:
         folder = Custom(str(self.root), "voc", "train", None, "test", classes=None, holdout=0.2, holdout_seed=0)

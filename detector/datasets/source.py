@@ -8,9 +8,10 @@ from typing import Any
 from detector.datasets import checks
 from detector.datasets.index import DatasetIndex
 from detector.datasets.indexing import build_index, read_frames
-from detector.datasets.labels import Labels, Problem, Role, Split, list_problems
+from detector.datasets.labels import Labels, Problem, Role, list_problems
 from detector.errors import DetectorError
 from detector.runtime.memory import collector_paused
+from detector.text import counted
 
 log = logging.getLogger(__name__)
 
@@ -19,10 +20,7 @@ PURPOSES: dict[Role, str] = {"train": "Training", "val": "Validating", "eval": "
 
 class DataSource:
     root: Path
-
-    @property
-    def can_train(self) -> bool:
-        return True
+    can_train = True
 
     def fetch(self, roles: Sequence[Role], needs_images: bool = True) -> None:
         """Downloads or generates whatever these roles need and the disk lacks."""
@@ -48,7 +46,8 @@ class DataSource:
             )
         for role, index in indexes.items():
             if role != "val" or index is not indexes.get("eval"):
-                log.info("%s on %s: %d images, %d boxes", PURPOSES[role], index.name, len(index), len(index.boxes))
+                images, boxes = counted(len(index), "image"), counted(len(index.boxes), "box", "es")
+                log.info("%s on %s: %s, %s", PURPOSES[role], index.name, images, boxes)
         return [indexes.get(role) for role in roles]
 
 
@@ -68,15 +67,12 @@ def index_roles(root: Path, labels: Labels, needs_images: bool = True) -> dict[R
     indexes = {role: packed[id(split)] for role, split in labels.roles.items()}
     empty = [role for role, split in labels.roles.items() if not split.is_labelled()]
     if empty and not any(problem.severity == "error" for problem in problems):  # Such an error would be the cause.
-        problems.append(_emptiness(root, labels.roles[empty[0]], empty[0]))
+        role, split = empty[0], labels.roles[empty[0]]
+        lack = "has no labelled objects" if split.images else "is empty"
+        cause = f"the split for {PURPOSES[role].lower()} ({split.name}) {lack}"
+        problems.append(Problem(str(root), f"{cause}. Add its labels, or name another split with data.{role}=NAME."))
     if "train" in indexes:
         problems += checks.untrained_classes(str(root), indexes["train"]) + checks.misspelt_classes(images)
         if needs_images and len(packed) > 1:
             problems += checks.leaks(list(packed.values()))
     return indexes
-
-
-def _emptiness(root: Path, split: Split, role: Role) -> Problem:
-    lack = "has no labelled objects" if split.images else "is empty"
-    cause = f"the split for {PURPOSES[role].lower()} ({split.name}) {lack}"
-    return Problem(str(root), f"{cause}. Add its labels, or name another split with data.{role}=NAME.")

@@ -12,9 +12,8 @@ import numpy as np
 
 from detector.boxes import area, sizes
 from detector.datasets.index import DatasetIndex
-from detector.datasets.labels import LabelError
 from detector.errors import DetectorError
-from detector.evaluation.coco_ids import match_categories, match_images, written_image_ids
+from detector.evaluation.coco_ids import written_image_ids
 from detector.structures import Detections
 
 FIGURES = (
@@ -38,34 +37,29 @@ def coco_scores(
     COCO = import_module("hotcoco" if fast else "pycocotools.coco").COCO
     COCOeval = import_module("hotcoco" if fast else "pycocotools.cocoeval").COCOeval
 
-    def data_set(annotations: list[dict[str, Any]]) -> Any:
+    # Equal scores are ranked by image id, so the images are numbered in the order of their own ids.
+    image_ids = index.coco_ids.argsort(kind="stable").argsort() + 1
+
+    def data_set(images: np.ndarray, boxes: np.ndarray, labels: np.ndarray, **columns: np.ndarray) -> Any:
         # Built directly, with ids from 1: loadRes fails on no detections, and an id of 0 counts as no match.
+        columns |= {"image_id": image_ids[images], "category_id": labels + 1, "bbox": _xywh(boxes)}
+        rows = zip(*(column.tolist() for column in columns.values()), strict=True)
         coco = COCO()
         coco.dataset = {
             "images": [{"id": number + 1, "width": 0, "height": 0} for number in range(len(index))],
             "categories": [{"id": label + 1, "name": str(label)} for label in range(len(index.classes))],
-            "annotations": annotations,
+            "annotations": [dict(zip(columns, row, strict=True), id=id) for id, row in enumerate(rows, start=1)],
         }
         coco.createIndex()
         return coco
 
-    # Equal scores are ranked by image id, so the images are numbered in the order of their own ids.
-    image_ids = index.coco_ids.argsort(kind="stable").argsort() + 1
-    truths = _annotations(
-        image_ids[index.box_images], index.boxes, index.labels, area=index.areas, iscrowd=index.ignored * 1
-    )
-    found = _annotations(
-        image_ids[detections.images],
-        detections.boxes,
-        detections.labels,
-        area=area(detections.boxes),
-        iscrowd=np.zeros_like(detections.labels),
-        score=detections.scores,
-    )
+    images, boxes, scores, labels = detections
     most_objects = np.bincount(index.box_images * len(index.classes) + index.labels).max(initial=0)
-    limit = STANDARD_LIMIT if most_objects <= STANDARD_LIMIT else max(len(found), STANDARD_LIMIT)
+    limit = STANDARD_LIMIT if most_objects <= STANDARD_LIMIT else max(len(scores), STANDARD_LIMIT)
     with contextlib.redirect_stdout(io.StringIO()):
-        scorer = COCOeval(data_set(truths), data_set(found), "bbox")
+        truths = data_set(index.box_images, index.boxes, index.labels, area=index.areas, iscrowd=index.ignored * 1)
+        found = data_set(images, boxes, labels, area=area(boxes), iscrowd=np.zeros_like(labels), score=scores)
+        scorer = COCOeval(truths, found, "bbox")
         scorer.params.maxDets = [1, 10, limit]
         scorer.evaluate()
         scorer.accumulate()
@@ -97,42 +91,6 @@ def write_coco_results(path: Path, index: DatasetIndex, detections: Detections) 
         if index.category_ids[label] is not None
     ]
     path.write_text(json.dumps(results))
-
-
-def coco_results(entries: Any, index: DatasetIndex) -> Detections:
-    """From the content of a results file. Raises LabelError."""
-    if not isinstance(entries, list):
-        raise LabelError("COCO results are a list of objects with image_id, category_id, bbox and score")
-    table = np.array([_score_and_box(number, entry) for number, entry in enumerate(entries, 1)]).reshape(-1, 5)
-    if len(faulty := np.flatnonzero(~np.isfinite(table).all(axis=1) | (table[:, 3:] < 0).any(axis=1))):
-        raise LabelError(f"detection {faulty[0] + 1} has a negative size, or a number that is not finite")
-    images = match_images(index, [entry["image_id"] for entry in entries])
-    boxes = np.concatenate([table[:, 1:3], table[:, 1:3] + table[:, 3:]], axis=1)
-    unlabelled = Detections(images, boxes, table[:, 0], np.zeros_like(images))
-    return unlabelled._replace(labels=match_categories(index, entries, unlabelled))
-
-
-def _score_and_box(number: int, entry: Any) -> tuple[float, ...]:
-    try:
-        x, y, width, height = map(float, entry["bbox"])
-        if all(isinstance(entry[key], int | float | str) for key in ("image_id", "category_id")):
-            return float(entry["score"]), x, y, width, height
-    except (KeyError, TypeError, ValueError):
-        pass
-    raise LabelError(f"detection {number} needs an image_id, a category_id, a score and a bbox of four numbers")
-
-
-def _annotations(
-    image_ids: np.ndarray, boxes: np.ndarray, labels: np.ndarray, **more: np.ndarray
-) -> list[dict[str, Any]]:
-    columns = {
-        "id": np.arange(len(boxes)) + 1,
-        "image_id": image_ids,
-        "category_id": labels + 1,
-        "bbox": _xywh(boxes),
-        **more,
-    }
-    return [dict(zip(columns, row, strict=True)) for row in zip(*(c.tolist() for c in columns.values()), strict=True)]
 
 
 def _xywh(boxes: np.ndarray) -> np.ndarray:

@@ -12,15 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from detector.boxes import iou
 from detector.datasets.formats.coco_json import id_text
 from detector.datasets.index import DatasetIndex
 from detector.datasets.labels import LabelError
 from detector.errors import suggest
+from detector.evaluation.voc import IOU_THRESHOLD, first_claims, nearest_boxes
 from detector.names import match_names
 from detector.structures import Detections
 
-SAME_OBJECT_IOU = 0.5
 _NUMBER = re.compile(r"[0-9]{1,15}")  # Other programs would round a longer one.
 _VOC_NUMBER = re.compile(r"[0-9]{4}_[0-9]{6}")  # Converters turn 2008_000001 into 2008000001.
 
@@ -81,10 +80,10 @@ def match_categories(index: DatasetIndex, entries: Sequence[dict[str, Any]], fou
         unknown = next(id for id in used if id not in numberings[0])
         raise LabelError(f"detection {ids.index(unknown) + 1} has the unknown class id {unknown}. {advice}")
     if len(readings) > 1 or not (index.states_category_ids or len(own) == 1):
-        nearest = _best_detection_of_each_object(index, found)
-        readings = [
-            labels for labels in readings if _borne_out(labels[nearest[nearest >= 0]], index.labels[nearest >= 0])
-        ]
+        order = np.argsort(-found.scores, kind="stable")
+        box, overlap = nearest_boxes(found.boxes[order], found.images[order], index.boxes, index.box_images)
+        best = first_claims(box, overlap >= IOU_THRESHOLD)  # The most confident detection on each object.
+        readings = [labels for labels in readings if _borne_out(labels[order[best]], index.labels[box[best]])]
     if len(readings) != 1:
         doubt = "count from 0 or from 1" if index.states_category_ids else "follow the order of the data set's classes"
         raise LabelError(f"neither its class ids nor its boxes show whether the ids {doubt}. {advice}")
@@ -97,19 +96,6 @@ def labels_by_name(classes: list[str], names: list[str]) -> np.ndarray:
         if name not in labels:
             raise LabelError(f"the data set has no class {name!r}. {suggest(name, classes).rstrip('.?')}")
     return np.array([labels[name] for name in names], np.int64)
-
-
-def _best_detection_of_each_object(index: DatasetIndex, found: Detections) -> np.ndarray:
-    """Returns, for each true box, the detection of any class on it that has the most score times IoU, or -1."""
-    best = np.full(len(index.boxes), -1)
-    order = found.images.argsort(kind="stable")
-    images, starts = np.unique(found.images[order], return_index=True)
-    for image, own in zip(images, np.split(order, starts[1:]), strict=True):
-        overlaps = iou(index.boxes[index.rows(image), None], found.boxes[own])
-        on_object = overlaps >= SAME_OBJECT_IOU
-        merit = np.where(on_object, overlaps * found.scores[own], -np.inf)
-        best[index.rows(image)] = np.where(on_object.any(axis=1), own[merit.argmax(axis=1)], -1)
-    return best
 
 
 def _borne_out(given: np.ndarray, true: np.ndarray) -> bool:

@@ -47,25 +47,18 @@ class ErrorAnalysis:
         meant = np.where(position, verdicts.box, self.any_box)  # The object that a wrong detection was after.
 
         def missed(among: np.ndarray) -> np.ndarray:
-            return self._not_among(
-                np.concatenate([verdicts.box[verdicts.correct & among], meant[(position | other_class) & among]])
-            )
+            aimed_at = meant[(position | other_class) & among]
+            return self._not_among(np.concatenate([verdicts.box[verdicts.correct & among], aimed_at]))
 
         base = self._mean_ap(verdicts, self.objects)
         kinds = {}
-        for name, rows in {
-            "class": other_class,
-            "position": position,
-            "duplicate": duplicate,
-            "background": background,
-        }.items():
+        wrong = {"class": other_class, "position": position, "duplicate": duplicate, "background": background}
+        for name, rows in wrong.items():
             mended = self._mend(rows, meant if name in ("class", "position") else None)
             kinds[name] = ErrorKind(int((rows & self.shown).sum()), self._mean_ap(mended, self.objects) - base)
         never_seen = self.index.class_counts(missed(verdicts.counted))
-        kinds["miss"] = ErrorKind(
-            int(missed(self.shown).sum()), self._mean_ap(verdicts, self.objects - never_seen) - base
-        )
-        return kinds
+        cost = self._mean_ap(verdicts, self.objects - never_seen) - base
+        return kinds | {"miss": ErrorKind(int(missed(self.shown).sum()), cost)}
 
     def confusion(self) -> np.ndarray:
         """(C + 1, C + 1) at the operating point: rows are true classes, columns detected ones, and the last is none."""
@@ -85,10 +78,8 @@ class ErrorAnalysis:
         """(N,) each, at the operating point: wrong detections, and objects not found."""
         not_found = self._not_among(self.verdicts.box[self.verdicts.correct & self.shown])
         wrong_images = self.verdicts.detections.images[self.wrong & self.shown]
-        count = len(self.index)
-        return np.bincount(wrong_images, minlength=count), np.bincount(
-            self.index.box_images[not_found], minlength=count
-        )
+        missed_images, count = self.index.box_images[not_found], len(self.index)
+        return np.bincount(wrong_images, minlength=count), np.bincount(missed_images, minlength=count)
 
     def _operating_point(self, threshold: float | None) -> OperatingPoint:
         """Over all classes together."""
@@ -126,7 +117,5 @@ class ErrorAnalysis:
 
     def _mean_ap(self, verdicts: Verdicts, objects: np.ndarray) -> float:
         """A class left with nothing to find counts as solved."""
-        curves = class_curves(verdicts, objects)
-        return float(
-            np.mean([c.area_ap() if c.objects else 1 for c, had in zip(curves, self.objects, strict=True) if had])
-        )
+        aps = np.array([curve.area_ap() if curve.objects else 1 for curve in class_curves(verdicts, objects)])
+        return float(aps[self.objects > 0].mean())

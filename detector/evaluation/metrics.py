@@ -1,8 +1,10 @@
 """The figures in metrics.json, and their table."""
 
+import logging
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from rich import box
 from rich.table import Table
 from rich.text import Text
@@ -13,6 +15,8 @@ from detector.evaluation.coco import FIGURES, coco_scores
 from detector.evaluation.voc import class_curves, judge
 from detector.structures import Detections
 from detector.text import one_line
+
+log = logging.getLogger(__name__)
 
 Metrics = dict[str, Any]
 HEADLINES = ("voc07_map", "voc_map", "coco_ap", "coco_ap50", "coco_ap75")
@@ -69,3 +73,12 @@ def metrics_tables(metrics: Metrics) -> list[Table]:
     for names in zip(FIGURES[:6], FIGURES[6:], strict=True):
         coco.add_row(*(cell for name in names for cell in (name, format_figure(metrics[name]))))
     return [table, coco]
+
+
+def count_trained_on(index: DatasetIndex, trained_on: ArrayLike) -> dict[str, int]:
+    """Warns of images whose content has one of these digests, and returns their count as an entry for metrics.json."""
+    seen = np.flatnonzero(np.isin(index.content_digests, np.asarray(trained_on)))
+    if len(seen):
+        finding = f"The model was trained on {len(seen)} of these {len(index)} images"
+        log.warning("%s, such as %s, so the scores flatter it.", finding, index.paths[seen[0]])
+    return {"images_trained_on": len(seen)} if len(seen) else {}

@@ -1,7 +1,6 @@
 """Likely mistakes in the labels: the places where a model disagrees with them most confidently."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -15,8 +14,7 @@ LOOSE_IOUS = 0.2, 0.7  # Below these a detection is of another object, and above
 Kind = Literal["missing", "wrong class", "loose box"]
 
 
-@dataclass(frozen=True)
-class Suspect:
+class Suspect(NamedTuple):
     kind: Kind
     suspicion: float  # From 0 to 1.
     image: int

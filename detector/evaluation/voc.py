@@ -77,9 +77,7 @@ def class_curves(verdicts: Verdicts, objects: np.ndarray) -> list[Curve]:
     """One for each class, given how many objects of each there are to find."""
     found = verdicts.detections
     rows = (np.flatnonzero(verdicts.counted & (found.labels == label)) for label in range(len(objects)))
-    return [
-        Curve(found.scores[own], verdicts.correct[own], int(count)) for own, count in zip(rows, objects, strict=True)
-    ]
+    return [Curve(found.scores[own], verdicts.correct[own], int(objects[label])) for label, own in enumerate(rows)]
 
 
 def nearest_boxes(

@@ -17,6 +17,7 @@ from detector.models.yolov2.anchors import MAX_ANCHORS, MAX_UNCOVERED
 from detector.preprocessing import Preprocessing, width_height
 from detector.settings.parts import locate
 from detector.settings.value import AUTO, Settings
+from detector.text import counted
 
 MAX_MOSAIC_PIXELS = 5_000_000  # Of an image. A mosaic decodes four for one sample.
 LIMIT_MARGIN = 3  # Detections that are allowed for each object of the most crowded training image.
@@ -122,7 +123,7 @@ def _priors(known: _Known) -> Choice:
 def _limit(known: _Known) -> Choice:
     most = int(np.diff(known.index.starts).max())
     limit = max(known.settings.fitting.min_detections, LIMIT_MARGIN * most)
-    reason = f"An image has up to {most} objects, and gets up to {limit} detections."
+    reason = f"An image has up to {counted(most, 'object')}, and gets up to {limit} detections."
     return {"model.postprocessing.max_per_image": limit}, reason
 
 

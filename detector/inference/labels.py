@@ -11,14 +11,13 @@ import numpy as np
 from PIL import Image
 
 from detector.boxes import sizes
-from detector.datasets.formats import WRITABLE, WritableName
+from detector.datasets.formats import WRITABLE, LabelFormat
 from detector.datasets.formats.interface import ImageToWrite, Writable
 from detector.errors import DetectorError
 from detector.images import as_image, read_header
 from detector.images.pixels import UPRIGHT
 from detector.inference.predictor import Prediction
 
-LabelFormat = WritableName
 DATASET_FOLDER = "dataset"
 PORTABLE = (".jpg", ".jpeg", ".png")
 MAX_STEM = 60  # Characters, of up to four bytes each.
@@ -30,9 +29,11 @@ def labelled_dataset(folder: Path, format: LabelFormat, classes: list[str]) -> I
     if folder.exists():
         raise DetectorError(f"{folder} is there already, and may hold corrected labels. Choose another output_dir.")
     with TemporaryDirectory(prefix=".", dir=folder.parent) as unfinished:
-        writer = LabelWriter(Path(unfinished, folder.name), WRITABLE[format], classes)
+        writer = LabelWriter(Path(unfinished, folder.name), WRITABLE[format])
         yield writer
-        writer.finish()
+        for name, text in writer.format.write(writer.images, classes):
+            (writer.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (writer.folder / name).write_text(text, encoding="utf-8")
         writer.folder.rename(folder)
 
 
@@ -40,21 +41,15 @@ def labelled_dataset(folder: Path, format: LabelFormat, classes: list[str]) -> I
 class LabelWriter:
     folder: Path
     format: Writable
-    classes: list[str]
     _stems: set[str] = field(default_factory=set)  # In lower case, which is all that some disks see.
-    _images: list[ImageToWrite] = field(default_factory=list)
+    images: list[ImageToWrite] = field(default_factory=list)
 
     def add(self, stem: str, image: Path | np.ndarray, size: tuple[int, ...], found: Prediction) -> None:
         """`image` is a file or a video's frame, and `size` its width and height."""
         file = self._copy(image, self._free_stem(stem))
         boxes = found.boxes.astype(float).round(2)
         has_area = (sizes(boxes) > 0).all(axis=1)  # Clipping leaves none to a box that lay outside the image.
-        self._images.append(ImageToWrite(file, size, found.labels[has_area].tolist(), boxes[has_area]))
-
-    def finish(self) -> None:
-        for name, text in self.format.write(self._images, self.classes):
-            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.folder / name).write_text(text, encoding="utf-8")
+        self.images.append(ImageToWrite(file, size, found.labels[has_area].tolist(), boxes[has_area]))
 
     def _free_stem(self, wanted: str) -> str:
         """Tools pair an image with its labels by the stem alone, and part the words of a list at spaces."""

@@ -90,19 +90,16 @@ class TrainingBatches(Dataset[list[Batch]]):
         samples = [self._sample(position, out) for position, out in zip(positions, images.numpy(), strict=True)]
         return Batch(images, Targets.from_lists(*zip(*samples, strict=True)))
 
-    def _regions(self, size: Size) -> Regions | None:
-        whole = self.windows_of
-        if whole and whole.wh == width_height(self.size):
-            whole = replace(whole, size=size)  # Whole images grow and shrink with a multi-scale input.
-        return Regions(whole, self.class_weights) if whole else None
-
     def _sample(self, position: int, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         image = int(self.images[image_at(position, len(self.images), self.seed)])
         rng = generator(self.seed, Stream.AUGMENTATION, position)
         choices = generator(self.seed, Stream.MIXING, position)
         images = chain([image], iter(lambda: int(self.images[choices.integers(len(self.images))]), None))
         progress = position / (self.steps * self.batch_size)
-        regions = self._regions((out.shape[1], out.shape[0]))
+        whole = self.windows_of
+        if whole and whole.wh == width_height(self.size):  # Whole images grow and shrink with a multi-scale input.
+            whole = replace(whole, size=(out.shape[1], out.shape[0]))
+        regions = Regions(whole, self.class_weights) if whole else None
         return self.mixing(lambda part: self._paint(next(images), regions, rng, part), out, progress, choices)
 
     def _paint(

@@ -1,10 +1,14 @@
-"""What `check` writes and prints."""
+"""What `check` writes, draws and prints."""
 
 import json
 import logging
+import warnings
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 from rich import box
 from rich.table import Table
 from rich.text import Text
@@ -12,28 +16,34 @@ from rich.text import Text
 from detector.datasets.audit import Audit
 from detector.datasets.labels import list_problems
 from detector.datasets.source import PURPOSES
+from detector.drawing import class_color, save_image, tile
 from detector.errors import DetectorError
 from detector.fitting.coverage import Coverage
-from detector.reports.data_plots import draw_audit
+from detector.preprocessing import width_height
+from detector.reports.pictures import draw_truth, spread
 from detector.runtime.console import render
+from detector.text import counted, one_line
 
 log = logging.getLogger(__name__)
+
+MAX_POINTS, MAX_IN_LEGEND = 20_000, 24
 
 
 def report_audit(audit: Audit, coverage: Coverage | None, advice: str | None, folder: Path) -> None:
     """Writes check.json and the charts into `folder` and prints the findings. Errors in the data are then raised."""
     summary = audit.summary()
     (folder / "check.json").write_text(json.dumps(summary, indent=1))
-    draw_audit(audit, coverage, folder)
+    with warnings.catch_warnings(action="ignore"):  # Of scripts that the font lacks.
+        _draw_audit(audit, coverage, folder)
 
     log.info("%s", render(_table_of_counts(summary)))
     for role, counts in summary["used"].items():
-        log.info("%s uses %s: %d images", PURPOSES[role], counts["split"], counts["images"])
+        log.info("%s uses %s: %s", PURPOSES[role], counts["split"], counted(counts["images"], "image"))
     if unused := list(summary["pictures"].values()).count("unused"):
-        log.info("Not used: %d images", unused)
-    errors, warnings = ([p for p in audit.problems if p.severity == kind] for kind in ("error", "warning"))
-    if warnings:
-        log.warning("In the data:\n%s", list_problems(warnings))
+        log.info("Not used: %s", counted(unused, "image"))
+    errors, doubts = ([p for p in audit.problems if p.severity == kind] for kind in ("error", "warning"))
+    if doubts:
+        log.warning("In the data:\n%s", list_problems(doubts))
     if advice:
         log.info("%s", advice)
     log.info("check.json and the charts are in %s", folder)
@@ -51,3 +61,42 @@ def _table_of_counts(summary: dict[str, Any]) -> Table:
     for name in summary["classes"]:
         table.add_row(Text(name), *(str(counts["per_class"][name]) for counts in columns.values()))
     return table
+
+
+def _draw_audit(audit: Audit, coverage: Coverage | None, folder: Path) -> None:
+    index = audit.index
+    colors = np.array([class_color(label) for label in range(len(index.classes))]).reshape(-1, 3) / 300
+    counts = index.class_counts(np.ones(len(index.labels), bool))
+
+    figure = Figure((7, 1.5 + 0.22 * len(counts)), layout="constrained")
+    axes = figure.subplots()
+    axes.bar_label(axes.barh(range(len(counts)), counts, color=colors), padding=2)
+    axes.set_yticks(range(len(counts)), index.classes, parse_math=False)
+    axes.set(title="Boxes of each class", ylim=(len(counts) - 0.3, -0.7), xlim=(0, 1.12 * counts.max(initial=1)))
+    figure.savefig(folder / "class_counts.png", dpi=110)
+
+    if coverage:
+        _draw_box_sizes(coverage, counts, colors, folder)
+    if readable := np.flatnonzero(audit.readable).tolist():
+        save_image(tile([draw_truth(index, readable[n]) for n in spread(len(readable))]), folder / "samples.jpg")
+
+
+def _draw_box_sizes(coverage: Coverage, counts: np.ndarray, colors: np.ndarray, folder: Path) -> None:
+    index = coverage.index
+    input_size = width_height(coverage.settings.model.size)
+    shown = slice(None, None, len(coverage.objects.shapes) // MAX_POINTS + 1)
+    figure = Figure((8, 6.5), layout="constrained")
+    axes = figure.subplots()
+    widths, heights = coverage.objects.shapes[shown].T
+    axes.scatter(widths, heights, s=6, c=colors[coverage.objects.labels[shown]], alpha=0.5, linewidths=0)
+    commonest = np.argsort(-counts, kind="stable")[:MAX_IN_LEGEND]
+    marks = [axes.scatter([], [], s=30, color=colors[label]) for label in commonest]
+    marks.append(axes.scatter(*coverage.priors.T, marker="x", color="black"))
+    axes.set(xscale="log", yscale="log", xlabel="width in pixels", ylabel="height in pixels")
+    axes.set_title("Box sizes at the model's input of {} x {} pixels".format(*input_size))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter=NullFormatter())
+    names = [*(one_line(index.classes[label])[:30] for label in commonest), "priors or anchors"]
+    for text in figure.legend(marks, names, loc="outside right upper").get_texts():
+        text.set_parse_math(False)
+    figure.savefig(folder / "box_sizes.png", dpi=110)

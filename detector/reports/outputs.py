@@ -20,6 +20,7 @@ from detector.runtime.console import render
 from detector.runtime.files import atomic_write
 from detector.settings.value import Settings
 from detector.structures import Detections
+from detector.text import counted
 
 log = logging.getLogger(__name__)
 
@@ -65,15 +66,10 @@ def write_evaluation(
 
     If `metrics` has no threshold yet, it gains the best one on these images.
     """
-    log.info("%s, %d images:\n%s", metrics["split"], metrics["images"], render(*metrics_tables(metrics)))
+    log.info("%s, %s:\n%s", metrics["split"], counted(metrics["images"], "image"), render(*metrics_tables(metrics)))
     analysis = ErrorAnalysis(index, detections, metrics.get("threshold"))
-    metrics |= {
-        "threshold": analysis.best.threshold,
-        "threshold_chosen_on": metrics.get("threshold_chosen_on", index.name),
-    }
-    log.info(
-        "The score threshold with the best F1 on %s is %.3f.", metrics["threshold_chosen_on"], metrics["threshold"]
-    )
+    metrics["threshold"], chosen_on = analysis.best.threshold, metrics.setdefault("threshold_chosen_on", index.name)
+    log.info("The score threshold with the best F1 on %s is %.3f.", chosen_on, metrics["threshold"])
     suspects = find_suspects(analysis)
     entries = ",\n".join(json.dumps(describe(suspect, analysis)) for suspect in suspects)
     (folder / SUSPECTS_FILE).write_text(f"[\n{entries}\n]\n")

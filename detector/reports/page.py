@@ -2,6 +2,8 @@
 
 import base64
 import io
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -77,34 +79,26 @@ def _polyline(x: np.ndarray, y: np.ndarray) -> str:
 def _worst_images(analysis: ErrorAnalysis) -> list[dict[str, Any]]:
     index, found = analysis.index, analysis.verdicts.detections
     wrong, missed = analysis.mistakes_per_image()
-    entries = []
-    for image in np.argsort(-(wrong + missed), kind="stable")[:WORST_SHOWN]:
-        if wrong[image] + missed[image]:
-            try:
-                drawings = [
-                    draw_truth(index, image),
-                    draw_detections(index, image, found, analysis.best.threshold),
-                ]
-            except ImageError:
-                drawings = []  # Files of detections can be scored with no images at hand.
-            name = Path(index.paths[image]).name
-            entries.append(
-                {"name": name, "wrong": wrong[image], "missed": missed[image], "drawings": [*map(_data_url, drawings)]}
-            )
-    return entries
+
+    def entry(image: int) -> dict[str, Any]:
+        threshold = analysis.best.threshold
+        drawings = _data_urls(lambda: [draw_truth(index, image), draw_detections(index, image, found, threshold)])
+        name = Path(index.paths[image]).name
+        return {"name": name, "wrong": wrong[image], "missed": missed[image], "drawings": drawings}
+
+    return [entry(n) for n in np.argsort(-(wrong + missed), kind="stable")[:WORST_SHOWN] if wrong[n] + missed[n]]
 
 
 def _suspect_entry(suspect: Suspect, analysis: ErrorAnalysis) -> dict[str, Any]:
     index, found = analysis.index, analysis.verdicts.detections.select(np.array([suspect.detection]))
-    try:
-        drawings = draw_close_up(index, found)
-    except ImageError:
-        drawings = []
-    name = Path(index.paths[suspect.image]).name
-    return describe(suspect, analysis) | {"name": name, "drawings": [*map(_data_url, drawings)]}
+    drawings = _data_urls(lambda: draw_close_up(index, found))
+    return describe(suspect, analysis) | {"name": Path(index.paths[suspect.image]).name, "drawings": drawings}
 
 
-def _data_url(drawing: np.ndarray) -> str:
-    content = io.BytesIO()
-    Image.fromarray(drawing).save(content, "JPEG", quality=85)
-    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
+def _data_urls(draw: Callable[[], list[np.ndarray]]) -> list[str]:
+    urls = []
+    with suppress(ImageError):  # Files of detections can be scored with no images at hand.
+        for drawing in draw():
+            Image.fromarray(drawing).save(content := io.BytesIO(), "JPEG", quality=85)
+            urls.append(f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}")
+    return urls

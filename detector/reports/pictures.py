@@ -35,9 +35,8 @@ def draw_close_up(index: DatasetIndex, found: Detections) -> list[np.ndarray]:
     side = max(2.5 * sizes(found.boxes).max(), 2 * LEGIBLE_OBJECT)
     corner = centres(found.boxes[0]) - side / 2
     scale = CLOSE_UP_SIDE / side
-    view = cv2.warpAffine(
-        image, np.c_[scale * np.eye(2), -scale * corner], (CLOSE_UP_SIDE,) * 2, borderValue=(128,) * 3
-    )
+    transform = np.c_[scale * np.eye(2), -scale * corner]
+    view = cv2.warpAffine(image, transform, (CLOSE_UP_SIDE,) * 2, borderValue=(128,) * 3)
     truths, detected = ((boxes - np.tile(corner, 2)) * scale for boxes in (index.boxes[rows], found.boxes))
     inside = area(truths.clip(0, CLOSE_UP_SIDE)) > area(truths) / 4
     return [

@@ -83,9 +83,7 @@ class RunFolder:
         self.writer = CheckpointWriter()
         if self.is_main:
             inherited = earlier["about"].get("trained_on", []) if earlier else []
-            self.trained_on = torch.from_numpy(
-                np.union1d(train_split.content_digests(), np.asarray(inherited, np.int64))
-            )
+            self.trained_on = torch.from_numpy(np.union1d(train_split.content_digests, np.asarray(inherited, np.int64)))
 
     def save_last(self, model: Detector, step: int, training: dict[str, Any]) -> None:
         if self.is_main:

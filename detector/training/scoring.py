@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from detector.datasets.index import DatasetIndex
 from detector.evaluation.errors import ErrorAnalysis
-from detector.evaluation.leaks import count_trained_on
-from detector.evaluation.metrics import Metrics
+from detector.evaluation.metrics import Metrics, count_trained_on
 from detector.evaluation.runner import SplitRunner
 from detector.inference.backends import TorchBackend
 from detector.models.detector import Detector

@@ -22,8 +22,8 @@ import detector
 from benchmarks import peers
 from benchmarks.common import Bench, Result, first_images, require_same
 from detector.evaluation import metrics
-from detector.evaluation.devkit import read_devkit
 from detector.evaluation.errors import ErrorAnalysis
+from detector.evaluation.result_files import read_detections
 from detector.evaluation.runner import SplitRunner
 from detector.evaluation.suspects import find_suspects
 from detector.images import read_image
@@ -97,7 +97,7 @@ def nms(bench: Bench) -> Result:
 
 def score(bench: Bench) -> Result:
     index = bench.test_split
-    found = read_devkit(bench.data / "results/voc07-yolov2", index)
+    found = read_detections(bench.data / "results/voc07-yolov2", index)
     ours, peer = partial(metrics.score, index, found), partial(peers.usual_voc07_map, index, found)
     require_same("the mAP", ours()["voc07_map"], peer(), tolerance=1e-9)
     rates = bench.rates(len(found.scores), ours=ours, peer=peer)
@@ -207,7 +207,7 @@ def _peer_predictions(twin: Any, precision: torch.dtype, paths: list[str]) -> li
 def report(bench: Bench) -> Result:
     """It has no peer, so `peer` is its budget. SSD gives up to 200 detections an image: ten times these files'."""
     index = bench.test_split
-    found, rng = read_devkit(bench.data / "results/voc07-yolov2", index), np.random.default_rng(0)
+    found, rng = read_detections(bench.data / "results/voc07-yolov2", index), np.random.default_rng(0)
     weaker = [found._replace(scores=found.scores * rng.uniform(0, 0.1, len(found.scores))) for _ in range(9)]
 
     def write(path: Path, found: Detections, figures: metrics.Metrics) -> None:

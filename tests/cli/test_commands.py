@@ -182,7 +182,7 @@ def test_a_checkpoint_with_no_stored_folder_is_scored_in_the_usual_one(tmp_path)
         make_checkpoint(model_of("experiment=demo", "data=voc", "data.root=gone", classes=["cat"])),
         tmp_path / "model.pt",
     )
-    assert "VOC2007/test, 1 images" in cli("eval", f"checkpoint={tmp_path / 'model.pt'}", "data.mirror=nowhere")
+    assert "VOC2007/test, 1 image:" in cli("eval", f"checkpoint={tmp_path / 'model.pt'}", "data.mirror=nowhere")
 
 
 @pytest.mark.parametrize("overrides", [["model=ssd300"], ["model=yolov2", "model.head.channels=16"]], ids=str)
@@ -192,7 +192,7 @@ def test_the_default_recipes_train_on_both_years_and_score_on_2007(overrides):
     small = "backbone=tiny", "trainer.steps=2", "trainer.batch_size=2", "recipe.clip_norm=null", "data.mirror=nowhere"
     printed = cli("train", *overrides, *small)
     assert "Training on VOC2007/trainval + VOC2012/trainval: 6 images" in printed
-    assert "VOC2007/test, 1 images" in printed
+    assert "VOC2007/test, 1 image:" in printed
 
 
 def test_default_outputs_never_go_into_the_data():

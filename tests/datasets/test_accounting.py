@@ -52,14 +52,8 @@ def disturb(files, labels, rng):
 
 
 def is_reported(file, found, root):
-    """By its name in a problem, or by a problem that stands for its whole folder."""
-    path = root / file
-    return any(
-        problem["file"] == str(path)
-        or file in problem["cause"]
-        or (problem["file"] == str(path.parent) and problem["count"] > 1)
-        for problem in found.summary["problems"]
-    )
+    problems = found.summary["problems"]
+    return any(problem["file"] == str(root / file) or file in problem["cause"] for problem in problems)
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -68,7 +68,7 @@ XML_FAULTS = {
     "no <ymax>": CLEAN.replace("ymax", "y"),
     "only by case": CLEAN.replace("cat", "Cat"),
     "never expanded": '<!DOCTYPE a [<!ENTITY e "cat">]>' + CLEAN.replace("cat", "&e;"),
-    "nested deeper": "<annotation>" + "<a>" * 100_000,
+    "Excessive depth": "<annotation>" + "<a>" * 100_000,
     "over the limit": CLEAN + " " * (9 << 20),
 }
 

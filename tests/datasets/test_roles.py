@@ -81,8 +81,9 @@ def test_a_folder_beside_train_that_is_no_known_split_is_not_pooled_in_silence(c
 def test_a_test_folder_that_the_yaml_leaves_out_takes_one_line(check):
     files = {f"images/test/{n}.jpg": IMAGE for n in range(9)} | {f"labels/test/{n}.txt": DOG_ROW for n in range(9)}
     found = check(YOLO | files)
-    assert len(found.summary["problems"]) == 1
-    assert "images/test: not used, because it is in no split that is used (data.eval=test" in found.warnings
+    (line,) = found.warnings.splitlines()
+    assert "images/test/0.jpg: not used, because it is in no split that is used (data.eval=test" in line
+    assert line.endswith("[9 in all]")
     assert len(check(YOLO | files, eval="test").used_for("test")) == 9
 
 
@@ -142,6 +143,13 @@ def test_unrelated_images_are_held_out_by_a_hash_of_their_names(tmp_path):
     images = dict.fromkeys(map(str, range(30)), IMAGE)
     ranked = sorted(images, key=lambda stem: hashlib.sha256(f"0/{stem}".encode()).digest())
     assert held_out(tmp_path / "set", images) == {*ranked[:6]}
+
+
+def test_in_data_with_no_splits_train_means_what_is_not_held_out(tmp_path):
+    images = dict.fromkeys(map(str, range(10)), IMAGE)
+    held = held_out(tmp_path / "set", images)
+    assert len(held) == 2
+    assert held_out(tmp_path / "set", images, eval="train") == images.keys() - held
 
 
 def test_one_long_shot_is_still_divided_and_the_user_is_told(check):

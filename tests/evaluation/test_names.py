@@ -13,7 +13,6 @@ import torch
 from detector.datasets.indexing import build_index
 from detector.datasets.labels import LabelledImage, Split
 from detector.errors import DetectorError
-from detector.evaluation.devkit import read_devkit
 from detector.evaluation.metrics import metrics_tables, score
 from detector.evaluation.result_files import read_detections
 from detector.models.weights.transfer import transfer_weights
@@ -41,7 +40,7 @@ def test_every_output_is_written_and_reads_back(backend, tmp_path):
 
     assert json.loads((tmp_path / "metrics.json").read_text("utf-8")) == metrics
     assert len({path.name.casefold() for path in (tmp_path / "results").iterdir()}) == len(CLASSES)
-    for again in (read_devkit(tmp_path / "results", index), read_detections(tmp_path / "results.json", index)):
+    for again in (read_detections(tmp_path / "results", index), read_detections(tmp_path / "results.json", index)):
         np.testing.assert_equal(tuple(again.select(again.labels.argsort())), tuple(found))
     table = render(*metrics_tables(metrics))
     assert "two\\nlines" in table

@@ -9,7 +9,7 @@ from pycocotools.cocoeval import COCOeval
 
 from detector.errors import DetectorError
 from detector.evaluation.coco import FIGURES, write_coco_results
-from detector.evaluation.devkit import read_devkit, write_devkit
+from detector.evaluation.devkit import write_devkit
 from detector.evaluation.metrics import score
 from detector.evaluation.result_files import read_detections
 from tests.datasets.exports import custom
@@ -127,14 +127,14 @@ def test_devkit_files_are_one_based_and_any_class_name_survives(tmp_path):
     found = detections_of([(label % 2, label, 0.25, (0, 1.5, 10, 20)) for label in range(5)])
     write_devkit(tmp_path / "out", index, found)
     assert (tmp_path / "out/comp4_det_test_cat.txt").read_text() == "image0 0.25 1.000 2.500 10.000 20.000\n"
-    again = read_devkit(tmp_path / "out", index)
+    again = read_detections(tmp_path / "out", index)
     np.testing.assert_equal(tuple(again.select(again.labels.argsort())), tuple(found))
 
 
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("det_test_cat.txt", "image0 0.5 1 2 3 4\nother 0.5 1 2 3 4", "line 2 is for image 'other'"),
+        ("det_test_cat.txt", "image0 0.5 1 2 3 4\nother 0.5 1 2 3 4", "line 2: the image 'other'"),
         ("cat.txt", "image0 0.5 1 2 3", "line 1 is not"),
         ("cat.txt", "image0 nan 1 2 3 4", "not finite"),
         ("comp4_det_test_cta.txt", "", "Did you mean cat"),
@@ -146,4 +146,4 @@ def test_devkit_files_are_one_based_and_any_class_name_survives(tmp_path):
 def test_faulty_results_are_named(name, text, cause, tmp_path):
     path, index = write(tmp_path / name, text), index_of([[("cat", BOX)]], ["cat"])
     with pytest.raises(DetectorError, match=f"{name}.*{cause}"):
-        read_detections(path, index) if name.endswith("json") else read_devkit(tmp_path, index)
+        read_detections(path if name.endswith("json") else tmp_path, index)

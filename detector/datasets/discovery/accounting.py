@@ -1,6 +1,5 @@
 """The reason for each file in a user's folder that is not used."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from detector.datasets.discovery.contents import Contents
@@ -10,7 +9,6 @@ from detector.datasets.discovery.formats import LabelFiles, format_of
 from detector.datasets.formats.interface import FilePerImage, Format
 from detector.datasets.labels import Problem, Split
 
-MAX_NAMED = 3  # A folder with more files than this, all unused for one reason, is reported as a whole.
 _NOTES = ("readme", "licen", "classes.", "labelmap.", "default.")  # How the names of such files start.
 
 
@@ -54,7 +52,7 @@ def account(contents: Contents, label_files: LabelFiles, format: Format, roles: 
             named[file] = "it stands among the labels, but is not the label file of any image"
         else:
             quiet[file] = "it is not an image, a label file or a list that is followed"
-    contents.problems += _warnings(contents, named, used)
+    contents.problems += [Problem(folder.path(f), f"not used, because {why}", "warning") for f, why in named.items()]
     return dict(sorted((quiet | named).items()))
 
 
@@ -73,19 +71,3 @@ def _may_be_labels(file: str, format: Format) -> bool:
     """Such as an empty or broken label file that has lost its image, or `a.txt.bak`."""
     name = file.rpartition("/")[2].lower()
     return isinstance(format, FilePerImage) and format.suffix in name and not name.startswith(_NOTES)
-
-
-def _warnings(contents: Contents, reasons: dict[str, str], used: set[str]) -> list[Problem]:
-    groups = defaultdict(list)
-    for file, reason in reasons.items():
-        groups[folder_of(file), reason].append(file)
-    folders_in_use = {*map(folder_of, used)}
-    path, problems = contents.folder.path, []
-    for (folder, reason), files in groups.items():
-        cause = f"not used, because {reason}"
-        if len(files) > MAX_NAMED and folder not in folders_in_use:
-            particulars = f"{len(files):,} files here, such as {files[0].rpartition('/')[2]}"
-            problems.append(Problem(path(folder), f"{cause}: {particulars}", "warning", len(files)))
-        else:
-            problems += [Problem(path(file), cause, "warning") for file in files]
-    return problems

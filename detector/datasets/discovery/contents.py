@@ -3,16 +3,14 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 from detector.datasets.discovery.declarations import Declaration, class_names
 from detector.datasets.discovery.folder import Folder, folder_of, split_in_name, split_of, stem_of, suffix_of
 from detector.datasets.discovery.formats import LabelFiles
-from detector.datasets.discovery.matching import ImageFinder, name_key, place_of
-from detector.datasets.discovery.pairing import pair
-from detector.datasets.formats.interface import FilePerImage, FilePerSet, Legend
+from detector.datasets.discovery.matching import ImageFinder, name_key, pair, place_of
+from detector.datasets.formats.interface import FilePerImage, FilePerSet, Legend, Readable
 from detector.datasets.labels import LabelError, LabelledImage, Problem, Split, real_classes
 from detector.images import IMAGE_SUFFIXES
 
@@ -21,37 +19,27 @@ log = logging.getLogger(__name__)
 _BACKGROUNDS = re.compile(r"(?i)(^|/)(backgrounds?|negatives?|bg)([-_ ]images)?$")  # A folder that needs no labels.
 
 
-@dataclass
 class Contents:
-    finder: ImageFinder
-    problems: list[Problem] = field(default_factory=list)
-    # By the image's path in the folder. A label with no image is here under a path beside it, which does not exist.
-    images: dict[str, LabelledImage] = field(default_factory=dict)
-    # Where one file labels many images: each file's name and a split that it makes.
-    file_splits: list[tuple[str, Split]] = field(default_factory=list)
-    declared_classes: list[str] = field(default_factory=list)
-    category_ids: dict[str, int] = field(default_factory=dict)  # Of numbered classes: each id plus 1, as COCO counts.
-    used_files: set[str] = field(default_factory=set)  # Lists and declarations that were followed.
-    reasons: dict[str, str] = field(default_factory=dict)  # Why certain files were left out while reading.
+    def __init__(self, folder: Folder) -> None:
+        self.folder, self.finder = folder, ImageFinder(folder)
+        self.problems: list[Problem] = []
+        # By the image's path in the folder. A label with no image is under a path beside it, which does not exist.
+        self.images: dict[str, LabelledImage] = {}
+        # Where one file labels many images: each file's name and a split that it makes.
+        self.file_splits: list[tuple[str, Split]] = []
+        self.declared_classes: list[str] = []
+        self.category_ids: dict[str, int] = {}  # Of numbered classes: each id plus 1, as COCO counts.
+        self.used_files: set[str] = set()  # Lists and declarations that were followed.
+        self.reasons: dict[str, str] = {}  # Why certain files were left out while reading.
 
-    @property
-    def folder(self) -> Folder:
-        return self.finder.folder
-
-    def read(
-        self,
-        format: FilePerImage | FilePerSet,
-        label_files: LabelFiles,
-        declaration: Declaration | None,
-        given_names: list[str] | None,
-    ) -> None:
-        """`given_names` stand for numbered classes if the folder does not name them."""
+    def read(self, format: Readable, files: LabelFiles, declaration: Declaration | None, names: list[str]) -> None:
+        """The `names` stand for numbered classes if the folder does not name them."""
         if isinstance(format, FilePerSet):
-            for file in label_files.of(format.name):
+            for file in files.of(format.name):
                 self.read_set(format, file)
         else:
-            legend = self._legend(declaration, given_names) if format.numbers_classes else Legend()
-            self._read_each(format, label_files, legend)
+            legend = self._legend(declaration, names) if format.numbers_classes else Legend()
+            self._read_each(format, files, legend)
         self._leave_out_unreadable()
         if declaration:
             self.used_files.add(self.folder.relative(str(declaration.path)))
@@ -66,22 +54,26 @@ class Contents:
         self.declared_classes += classes
         for subset in subsets:
             name = split_of(subset.name) or own_name or subset.name or stem_of(file)
-            self._add_split(file, replace(subset, name=name))
+            images = {self.folder.relative(image.path): image for image in subset.images}
+            if twice := [i for i in subset.images if images[self.folder.relative(i.path)] is not i]:
+                self.problems.append(Problem(path, f"two of its images are the same file: {twice[0].path}"))
+            self.images |= images
+            self.file_splits.append((file, replace(subset, name=name)))
 
-    def _legend(self, declaration: Declaration | None, given_names: list[str] | None) -> Legend:
+    def _legend(self, declaration: Declaration | None, given_names: list[str]) -> Legend:
         names = class_names(self.folder, declaration, self.used_files, self.problems) or given_names
-        if names is None:
+        if not names:
             cause = "no data.yaml or classes.txt names the classes, so they go by their ids; data.classes can name them"
             self.problems.append(Problem(str(self.folder.root), cause, "warning"))
-        self.declared_classes = real_classes(names or [])
-        return Legend(names, keypoints=declaration is not None and "kpt_shape" in declaration.entries)
+        self.declared_classes = real_classes(names)
+        return Legend(names or None, keypoints=declaration is not None and "kpt_shape" in declaration.entries)
 
     def _read_each(self, format: FilePerImage, label_files: LabelFiles, legend: Legend) -> None:
         # A stray file is a label that lost its image only if it stands among other labels.
         path, files = self.folder.path, label_files.of(format.name)
         label_folders = {*map(folder_of, files)}
         files += [file for file in label_files.stray[format.name] if folder_of(file) in label_folders]
-        pairs = self._pair(format, files)
+        pairs = pair(self.finder, files, self.problems)
         unread = [LabelledImage(stem_of(found), path(found), path(file)) for file, found in pairs.items()]
         self.images = dict(zip(pairs.values(), format.read(unread, legend, self.problems), strict=True))
         if legend.names:
@@ -140,18 +132,7 @@ class Contents:
         for _, split in self.file_splits:
             split.images = [image for image in split.images if image.path not in paths]
 
-    def _pair(self, format: FilePerImage, files: Sequence[str]) -> dict[str, str]:
-        """Each label file's image. For a missing one, a path that will be reported."""
-        images = pair(self.finder, files, self.problems)
-        taken = {*images.values()}
-        for file, found in images.items():
-            if not found and (stated := format.stated_image(self.folder.path(file))):
-                named = self.folder.relative(self._locate(file, None, stated))
-                images[file] = None if named in taken else named
-                taken.add(named)
-        return {file: images[file] or f"{file.rpartition('.')[0]}.jpg" for file in files if file in images}
-
-    def _locate(self, file: str, split: str | None, name: str, subset: str = "") -> str:
+    def _locate(self, file: str, split: str | None, name: str, subset: str) -> str:
         """The path of the image that a file calls `name`. For a missing one, a path that will be reported."""
         folder, found = self.folder, None
         try:
@@ -159,12 +140,3 @@ class Contents:
         except LabelError as error:
             self.problems.append(Problem(folder.path(file), f"{error} (the image '{name}')"))
         return folder.path(found or f"{folder_of(file)}/{name}".lstrip("/"))
-
-    def _add_split(self, file: str, split: Split) -> None:
-        folder = self.folder
-        images = {folder.relative(image.path): image for image in split.images}
-        if len(images) < len(split.images):
-            twice = next(image for image in split.images if images[folder.relative(image.path)] is not image)
-            self.problems.append(Problem(folder.path(file), f"two of its images are the same file: {twice.path}"))
-        self.images |= images
-        self.file_splits.append((file, split))

@@ -11,13 +11,10 @@ from detector.datasets.discovery import declarations
 from detector.datasets.discovery.accounting import account
 from detector.datasets.discovery.contents import Contents
 from detector.datasets.discovery.declarations import Declaration, find_declaration
-from detector.datasets.discovery.folder import Folder
+from detector.datasets.discovery.folder import Folder, folder_of, split_in_name, split_of
 from detector.datasets.discovery.formats import LabelFiles
 from detector.datasets.discovery.holdout import hold_out
-from detector.datasets.discovery.matching import ImageFinder
-from detector.datasets.discovery.merging import merge
-from detector.datasets.discovery.roles import assign_roles
-from detector.datasets.discovery.splits import EVERYTHING, SplitFinder
+from detector.datasets.discovery.splits import EVERYTHING, SplitFinder, merge
 from detector.datasets.formats import FormatChoice
 from detector.datasets.formats.coco_json import CocoJson
 from detector.datasets.labels import LabelledImage, Labels, Names, Problem, Role, Split, as_list
@@ -49,38 +46,35 @@ class Custom(DataSource):
         if not self.root.exists():
             raise DetectorError(f"data.root is {self.root}, which does not exist.")
         if self.root.is_file() and self.root.suffix.lower() not in (".json", *declarations.SUFFIXES):
-            raise DetectorError(
-                f"data.root must be a folder, a data.yaml, an obj.data or a COCO file, unlike {self.root}."
-            )
+            raise DetectorError(f"data.root must be a folder, a data.yaml, an obj.data or a COCO file: {self.root}.")
         self.format = None if format == "auto" else format
-        self.names: dict[Role, Names | None] = {"train": train, "val": val, "eval": eval}
+        given: dict[Role, Names | None] = {"train": train, "val": val, "eval": eval}
+        self.names = {role: as_list(names) for role, names in given.items() if names is not None}
         self.classes = None if classes is None else [clean_name(name) for name in as_list(classes)]
         self.holdout, self.holdout_seed = holdout, holdout_seed
-
-    @property
-    def can_train(self) -> bool:
-        return not (self.root.is_file() and self.root.suffix.lower() == ".json")
+        self.can_train = not (self.root.is_file() and self.root.suffix.lower() == ".json")
 
     @collector_paused()
     def read(self, roles: Sequence[Role], needs_images: bool = True) -> Labels:
         if not self.can_train:
             return self._read_lone_file(roles, needs_images)
         # 1. List every file.
-        home, declaration = self._find_home()
-        contents = Contents(ImageFinder(Folder(home, complete=True)))
+        declaration = None if self.root.is_dir() else Declaration.read(self.root, must_describe_data=True)
+        home = declaration.home() if declaration else self.root
+        contents = Contents(Folder(home, complete=True))
         label_files = LabelFiles(contents.finder)
 
         # 2. Read the labels, each with its image.
         numbered = label_files.numbered()
         format = label_files.choose_format(self.format or (numbered[0] if declaration and numbered else None))
-        log.info("Reading %s as %s", home, format.name.upper())
+        log.info("Reading %s as %s", home, format.title)
         if format.numbers_classes:
             declaration = declaration or find_declaration(contents.folder, contents.problems)
-        contents.read(format, label_files, declaration, self.classes)
+        contents.read(format, label_files, declaration, self.classes or [])
 
         # 3. Find the splits, and give them their roles.
         finder = SplitFinder(contents, declaration, {file for name in numbered for file in label_files.of(name)})
-        assigned = self._assign(finder)
+        assigned = self._assign_roles(finder, self.names)
         splits = finder.splits or {EVERYTHING: finder.everything}
         if "train" in roles and len(splits) > 1:
             listed = {name: [(image.path,) * 2 for image in s.images if image.path] for name, s in splits.items()}
@@ -90,36 +84,55 @@ class Custom(DataSource):
         unused = account(contents, label_files, format, list(assigned.values()))
         return replace(self._labels(contents, splits, assigned, roles), unused=unused)
 
-    def _find_home(self) -> tuple[Path, Declaration | None]:
-        """The folder that holds the data, and the declaration that data.root names, if it does."""
-        if self.root.is_dir():
-            return self.root, None
-        declaration = Declaration.read(self.root)
-        declaration.require_description()
-        return declaration.home(), declaration
-
     def _read_lone_file(self, roles: Sequence[Role], needs_images: bool) -> Labels:
         if "train" in roles:
             raise DetectorError(f"A lone COCO file can only be scored on. Set data.root to the folder of {self.root}.")
         parent = self.root.parent
         home = parent.parent if parent.name.lower() == "annotations" else parent
-        contents = Contents(ImageFinder(Folder(home, scan=needs_images)))
+        contents = Contents(Folder(home, scan=needs_images))
         contents.read_set(CocoJson(), self.root.relative_to(home).as_posix())
         ((_, split),) = contents.file_splits
         return self._labels(contents, {split.name: split}, {"val": split, "eval": split}, roles)
 
-    def _assign(self, finder: SplitFinder) -> dict[Role, Split]:
-        named = {
-            role: merge([finder.named(name) for name in as_list(names)])
-            for role, names in self.names.items()
-            if names is not None
-        }
+    def _assign_roles(self, finder: SplitFinder, names: dict[Role, list[str]]) -> dict[Role, Split]:
+        """Train on train, choose on val and score test. `names` holds the splits that the user chose for any role."""
+        if names.get("eval") == ["train"] and not finder.find("train"):  # Then it stands for whatever is trained on.
+            roles = self._assign_roles(finder, {role: own for role, own in names.items() if role != "eval"})
+            return roles | {"eval": roles["train"]}
+        named = {role: merge([*map(finder.named, own)]) for role, own in names.items()}
+        found = dict(finder.splits)
+        passed_over = [found.pop(name, None) for name in ("val", "test") if _is_passed_over(finder, name)]
+        if "val" in found and "test" in found and found["val"].paths() == found["test"].paths():
+            del found["test"]  # Some exports name one folder as both.
 
-        def divide(pool: Split) -> tuple[Split, Split]:
-            ordered = _in_order(pool, finder.folder.root)
-            return hold_out(ordered, self.holdout, self.holdout_seed, finder.contents.problems)
+        # The images of a split that was found go to the role that the user gave them, if any.
+        train, final = named.get("train"), named.get("eval")
+        test = _remainder(found.get("test"), train, named.get("val"))
+        val = named.get("val") or _remainder(found.get("val"), train)
+        if not train:
+            if pools := [found[name] for name in ("train", "trainval") if name in found]:
+                train = Split.join(pools)
+                # Some exports name their one folder as every split.
+                val = None if val and "val" not in named and val.paths() == train.paths() else val
+                test = None if test and test.paths() == train.paths() else test
+            else:
+                train = finder.everything.without(*passed_over)
+                if val and test and "val" not in named and not train.without(val, test).images:
+                    train, val = val, None  # There is nothing else to train on.
+            train = train.without(val, final, test)
+            if "train" in found and train.paths() == found["train"].paths():
+                train = found["train"]  # A trainval list added nothing.
 
-        return assign_roles(finder, named, divide)
+        final = final or test or val
+        if not final:
+            pool = _in_order(train, finder.folder.root)
+            train, final = hold_out(pool, self.holdout, self.holdout_seed, finder.contents.problems)
+            val = final
+        elif val and val.paths() == final.paths():
+            val = final
+        elif "val" not in named:
+            val = _remainder(val, final) or (None if split_in_name(final.name) == "test" else final)
+        return {"train": train, "val": val, "eval": final} if val else {"train": train, "eval": final}
 
     def _labels(
         self, contents: Contents, splits: dict[str, Split], assigned: dict[Role, Split], roles: Sequence[Role]
@@ -127,14 +140,9 @@ class Custom(DataSource):
         distinct = {id(split): split for split in [*splits.values(), *assigned.values()]}
         classes = self._choose_classes(list({i: None for split in distinct.values() for i in split.images}), contents)
         ordered = {key: _in_order(split, contents.folder.root) for key, split in distinct.items()}
-        return Labels(
-            classes,
-            {name: ordered[id(split)] for name, split in splits.items()},
-            {role: ordered[id(assigned[role])] for role in roles if role in assigned},
-            contents.problems,
-            contents.folder.root,
-            verbatim=False,
-        )
+        on_disk = {name: ordered[id(split)] for name, split in splits.items()}
+        used = {role: ordered[id(assigned[role])] for role in roles if role in assigned}
+        return Labels(classes, on_disk, used, contents.problems, contents.folder.root, verbatim=False)
 
     def _choose_classes(self, images: list[LabelledImage], contents: Contents) -> list[str]:
         """Sorted by name, so that neither the format nor the order of ids in a file matters."""
@@ -174,3 +182,23 @@ def _in_order(split: Split, root: Path) -> Split:
         for image in split.images
     ]
     return replace(split, images=sorted(images, key=lambda image: image.id))
+
+
+def _is_passed_over(finder: SplitFinder, name: str) -> bool:
+    """Whether there is a split or a folder of this name with no labelled objects, which is then reported."""
+    folder, split = finder.folder, finder.splits.get(name)
+    places = [place for place in folder.folders if split_of(place) == name]
+    if split is None and places:
+        inside = [image for file, image in finder.contents.images.items() if split_of(folder_of(file)) == name]
+        split = Split(name, inside)
+    if split is None or split.is_labelled():
+        return False
+    cause = f"a split with no labelled objects is passed over: {name}"
+    finder.contents.problems.append(Problem(folder.path(next(iter(places), "")), cause, "warning"))
+    finder.contents.reasons |= dict.fromkeys(map(folder.relative, split.paths()), "its split has no labelled objects")
+    return True
+
+
+def _remainder(split: Split | None, *others: Split | None) -> Split | None:
+    rest = split.without(*others) if split else None
+    return rest if rest and rest.is_labelled() else None

@@ -23,10 +23,13 @@ class Declaration:
     entries: dict[str, Any]
 
     @staticmethod
-    def read(path: Path) -> "Declaration":
+    def read(path: Path, must_describe_data: bool) -> "Declaration":
         reader = read_darknet_data if path.suffix.lower() == ".data" else read_data_yaml
         with reading(path):
-            return Declaration(path, reader(path))
+            found = Declaration(path, reader(path))
+        if must_describe_data and not found.describes_data():
+            raise DetectorError(f"{path} names no splits and no classes. It needs lines such as `train: images`.")
+        return found
 
     @property
     def is_darknet(self) -> bool:
@@ -53,10 +56,6 @@ class Declaration:
         are_settings = any(isinstance(value, dict) or _SETTING.fullmatch(str(value)) for value in values)
         return "names" in self.entries or (bool(self.splits()) and not are_settings)
 
-    def require_description(self) -> None:
-        if not self.describes_data():
-            raise DetectorError(f"{self.path} names no splits and no classes. It needs lines such as `train: images`.")
-
     def home(self) -> Path:
         """The folder that holds the data: its own, unless it is kept apart from the data and points there."""
         here, places = self.path.parent, [place for places in self.splits().values() for place in places]
@@ -65,9 +64,8 @@ class Declaration:
             return here
         for place, path in stated.items():
             if path.is_file():  # A list's images may be anywhere in the folder that its path starts from.
-                stated[place] = (
-                    path.parent if Path(place).is_absolute() else self._as_stated("../" * place.count("../"))
-                )
+                start = self._as_stated("../" * place.count("../"))
+                stated[place] = path.parent if Path(place).is_absolute() else start
         common = Path(os.path.commonpath(list(stated.values())))
         # The labels stand beside the folder that is called `images`.
         return next((path.parent for path in (common, *common.parents[:2]) if path.name == "images"), common)
@@ -106,9 +104,7 @@ def find_declaration(folder: Folder, problems: list[Problem]) -> Declaration | N
     for file in files:
         in_the_running = not chosen or rank(file) == rank(chosen_file)
         try:
-            found = Declaration.read(folder.root / file)
-            if stem_of(file) in USUAL_STEMS:
-                found.require_description()
+            found = Declaration.read(folder.root / file, must_describe_data=stem_of(file) in USUAL_STEMS)
         except DetectorError:
             if suffix_of(file) == ".data":
                 continue  # Many kinds of binary file are called .data.
@@ -122,9 +118,7 @@ def find_declaration(folder: Folder, problems: list[Problem]) -> Declaration | N
             chosen, chosen_file = found, file
         elif found.entries != chosen.entries or found.path.parent != chosen.path.parent:
             if in_the_running:
-                raise DetectorError(
-                    f"{chosen.path} and {found.path} both describe the data. Set data.root to the one to use."
-                )
+                raise DetectorError(f"{chosen.path} and {found.path} both describe the data. Set data.root to either.")
             cause = f"it is not used, as another file describes the data: {chosen_file}. data.root can name either"
             problems.append(Problem(folder.path(file), cause, "warning"))
     return chosen

@@ -18,7 +18,7 @@ SPLIT_WORDS = {
     "test": "test",
     "testing": "test",
 }
-ANY_IMAGE_SUFFIX = frozenset((*IMAGE_SUFFIXES, *UNREADABLE_SUFFIXES))
+_ANY_IMAGE_SUFFIX = frozenset((*IMAGE_SUFFIXES, *UNREADABLE_SUFFIXES))
 OUTPUT_MARKER = ".detector"  # Marks the folders that we have written into.
 _CONTENT = "images?|imgs?|labels?|annotations?|data|set"
 _SPLIT_FOLDER = re.compile(rf"(?:(?:obj|{_CONTENT})[-_ ])?({'|'.join(SPLIT_WORDS)})(?:[-_ ]?(?:\d+|{_CONTENT}))?")
@@ -85,7 +85,7 @@ class Folder:
 
 def is_image(file: str) -> bool:
     """Going by its name. macOS keeps its notes on `a.jpg` in `._a.jpg`."""
-    return suffix_of(file) in ANY_IMAGE_SUFFIX and not stem_of(file).startswith("._")
+    return suffix_of(file) in _ANY_IMAGE_SUFFIX and not stem_of(file).startswith("._")
 
 
 @cache

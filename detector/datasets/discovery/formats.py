@@ -6,8 +6,9 @@ from collections import defaultdict
 from detector.datasets.discovery.folder import SPLIT_WORDS, Folder, folder_of, stem_of, suffix_of
 from detector.datasets.discovery.matching import ImageFinder
 from detector.datasets.formats import FORMATS, UNSUPPORTED
-from detector.datasets.formats.interface import START_BYTES, FilePerImage, FilePerSet, Format
+from detector.datasets.formats.interface import START_BYTES, FilePerImage, Readable
 from detector.errors import DetectorError
+from detector.text import counted
 
 CLASS_FILE_STEMS = ("classes", "labels", "_classes", "names")
 _SUFFIXES = sorted({*UNSUPPORTED, *(format.suffix for format in FORMATS.values())})
@@ -45,16 +46,15 @@ class LabelFiles:
         """The formats here that a declaration can describe."""
         return [name for name, format in FORMATS.items() if format.numbers_classes and self.of(name)]
 
-    def choose_format(self, declared: str | None) -> FilePerImage | FilePerSet:
+    def choose_format(self, declared: str | None) -> Readable:
         """The format to read: the declared one, or else the one that the folder holds."""
         root, readable = self.folder.root, [name for name in FORMATS if name in self.certain]
         foreign = [name for name in self.certain if name not in FORMATS]
         exports = [name for name, format in FORMATS.items() if not format.is_native]
+        advice = f"Export them as {' or '.join(FORMATS[name].title for name in exports)}"
         if foreign and not readable:
-            raise DetectorError(
-                f"{root} holds labels as {foreign[0]} ({self.certain[foreign[0]][0]}), which cannot be read. "
-                f"Export them as {_any_of(exports)}."
-            )
+            example = self.certain[foreign[0]][0]
+            raise DetectorError(f"{root} holds labels as {foreign[0]} ({example}), which cannot be read. {advice}.")
         if declared and (self.of(declared) or not readable):
             return FORMATS[declared]
         found = [name for name in readable if name in exports] or readable
@@ -67,12 +67,8 @@ class LabelFiles:
             raise DetectorError(f"{root} holds labels as {examples}. Choose with {choices}.")
         if not found:
             others = [files[0] for files in sorted(self.folder.files.values(), key=len, reverse=True) if files]
-            raise DetectorError(
-                f"{root} holds {len(self.folder.images)} images but no labels in a format that can be read: "
-                f"{_any_of([*exports, *FORMATS])}. Export them as one of those, and unpack any archive."
-                + f" It also holds {', '.join(others[:3])}."
-                * bool(others)
-            )
+            seen = ", ".join([counted(len(self.folder.images), "image"), *others[:3]])
+            raise DetectorError(f"{root} has no readable labels. {advice}, and unpack any archive. It holds {seen}.")
         return FORMATS[found[0]]
 
     def _format_of_all(self, files: list[str]) -> str | None:
@@ -94,8 +90,11 @@ class LabelFiles:
     def _add_lone_file(self, file: str) -> None:
         if name := format_of(self.folder, file):
             (self.stray if name in FORMATS and FORMATS[name].numbers_classes else self.certain)[name].append(file)
-        elif name := next((name for name, format in FORMATS.items() if _is_named_as(format, file)), None):
-            self.likely[name].append(file)
+            return
+        for name, format in FORMATS.items():
+            is_candidate = format.usual_stem and format.suffix == suffix_of(file)
+            if is_candidate and (stem_of(file) in SPLIT_WORDS or re.fullmatch(format.usual_stem, stem_of(file))):
+                self.likely[name].append(file)
 
 
 def format_of(folder: Folder, file: str) -> str | None:
@@ -108,17 +107,6 @@ def format_of(folder: Folder, file: str) -> str | None:
             return name
     signs = UNSUPPORTED.get(suffix, {})
     return next((title for title, sign in signs.items() if re.search(sign, start, re.DOTALL)), None)
-
-
-def _is_named_as(format: Format, file: str) -> bool:
-    if not isinstance(format, FilePerSet) or not format.usual_stem or format.suffix != suffix_of(file):
-        return False
-    return stem_of(file) in SPLIT_WORDS or bool(re.fullmatch(format.usual_stem, stem_of(file)))
-
-
-def _any_of(names: list[str]) -> str:
-    *others, last = (FORMATS[name].title for name in dict.fromkeys(names))
-    return f"{', '.join(others)} or {last}"
 
 
 def _start_of(folder: Folder, file: str) -> str:

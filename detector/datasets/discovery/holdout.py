@@ -39,19 +39,16 @@ def hold_out(pool: Split, share: float, seed: int, problems: list[Problem]) -> t
     return Split(f"{pool.name} less the hold-out", rest, pool.category_ids), Split("hold-out", held, pool.category_ids)
 
 
-def _find_groups(images: list[LabelledImage]) -> tuple[Groups, Groups]:
-    """The groups of copies, and the larger groups that also join near-identical images."""
+def _choose_groups(images: list[LabelledImage], ranks: list[bytes], count: int, problems: list[Problem]) -> set[int]:
+    """The positions of about `count` images, in whole groups wherever that leaves enough on both sides."""
     identical = _sharing(content_digests([image.path for image in images]).tolist())
     names = [stem_of(image.path) for image in images]
     sources = {*map(roboflow_source, names)}
     renamed = _sharing(roboflow_source(name) or (name if name in sources else n) for n, name in enumerate(names))
     copies = _connect(len(images), identical + renamed)
-    return copies, _connect(len(images), copies + _near_identical(images, [group[0] for group in identical]))
+    # These larger groups also join near-identical images.
+    groups = _connect(len(images), copies + _near_identical(images, [group[0] for group in identical]))
 
-
-def _choose_groups(images: list[LabelledImage], ranks: list[bytes], count: int, problems: list[Problem]) -> set[int]:
-    """The positions of about `count` images, in whole groups wherever that leaves enough on both sides."""
-    copies, groups = _find_groups(images)
     groups.sort(key=lambda group: min(ranks[n] for n in group))
     # A hold-out of nothing but backgrounds would give no score, so the first group with objects leads.
     labelled = [group for group in groups if any(images[n].objects for n in group)]

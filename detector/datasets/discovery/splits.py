@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -9,7 +10,6 @@ from detector.datasets.discovery.contents import Contents
 from detector.datasets.discovery.declarations import Declaration
 from detector.datasets.discovery.folder import SPLIT_WORDS, folder_of, split_of, stem_of, suffix_of
 from detector.datasets.discovery.matching import ImageFinder
-from detector.datasets.discovery.merging import merge
 from detector.datasets.labels import LabelError, LabelledImage, Problem, Severity, Split, read_text, reading
 from detector.errors import DetectorError, suggest
 
@@ -27,6 +27,12 @@ class SplitFinder:
         for _, split in contents.file_splits:
             alike[split.name].append(split)
         self._by_file_name = {name: replace(merge(splits), name=name) for name, splits in alike.items()}
+        if self._by_file_name:
+            self.everything = replace(merge(list(self._by_file_name.values())), name=EVERYTHING)
+            self._images = {self.folder.relative(image.path): image for image in self.everything.images}
+        else:
+            self.everything = Split(EVERYTHING, list(contents.images.values()), contents.category_ids)
+            self._images = contents.images
         self.splits = self._declared(declaration) if declaration else {}
         if not self.splits:
             self.splits = self._discovered()
@@ -34,13 +40,13 @@ class SplitFinder:
             declared = Split.join(list(self.splits.values())).paths()
             self.splits = {n: s for n, s in self._discovered().items() if not s.paths() & declared} | self.splits
 
-    @cached_property
-    def everything(self) -> Split:
-        if not self._by_file_name:
-            return Split(EVERYTHING, list(self.contents.images.values()), self.contents.category_ids)
-        return replace(merge(list(self._by_file_name.values())), name=EVERYTHING)
-
     def named(self, name: str) -> Split:
+        if found := self.find(name):
+            return found
+        hint = suggest(name, {*self._by_file_name, *self.splits, EVERYTHING})
+        raise DetectorError(f"{self.folder.root} has no split '{name}'. {hint}")
+
+    def find(self, name: str) -> Split | None:
         """A split that the user names: one that was found, `all`, a label file, a list, or a folder."""
         known = {**self._by_file_name, **self.splits}
         if found := known.get(name) or known.get(SPLIT_WORDS.get(name.lower(), "")):
@@ -51,15 +57,8 @@ class SplitFinder:
             return replace(merge(files), name=name)
         if lists := [file for file in self._texts if _goes_by(file, name)]:
             return self._split(name, self._listed(lists))
-        if inside := [image for file, image in self._images.items() if f"/{name.strip('/')}/" in f"/{file}"]:
-            return self._split(name, inside)
-        raise DetectorError(f"{self.folder.root} has no split '{name}'. {suggest(name, [*known, EVERYTHING])}")
-
-    @cached_property
-    def _images(self) -> dict[str, LabelledImage]:
-        if not self._by_file_name:
-            return self.contents.images
-        return {self.folder.relative(image.path): image for image in self.everything.images}
+        inside = [image for file, image in self._images.items() if f"/{name.strip('/')}/" in f"/{file}"]
+        return self._split(name, inside) if inside else None
 
     @cached_property
     def _labelled(self) -> ImageFinder:
@@ -146,3 +145,40 @@ class SplitFinder:
 
 def _goes_by(file: str, name: str) -> bool:
     return name == stem_of(file) or f"/{file}".endswith(f"/{name}")
+
+
+def merge(splits: Sequence[Split]) -> Split:
+    """Joins splits. Two files may label one image only with different classes, as cats.json and dogs.json do."""
+    joined = Split.join(splits)
+    if len(joined.images) < sum(len(split.images) for split in splits):
+        classes: dict[str, set[str]] = defaultdict(set)
+        versions = defaultdict(list)
+        for split in splits:
+            for image in split.images:
+                classes[image.label_file].update(entry[0] for entry in image.objects)
+                versions[image.path or image.id].append((split.name, image))
+        joined.images = [_merge_versions(found, classes) for found in versions.values()]
+    if len({*joined.category_ids.values()}) < len(joined.category_ids):
+        joined.category_ids = {}  # Files that each number their classes from 1 leave it with no ids of its own.
+    return joined
+
+
+def _merge_versions(versions: list[tuple[str, LabelledImage]], classes: dict[str, set[str]]) -> LabelledImage:
+    """`versions` holds the image as each split has it, after the split's name. `classes` are those of each file."""
+    merged, kept = versions[0][1], versions[:1]
+    for name, image in versions[1:]:
+        # Differently named splits, such as train and trainval, are meant to repeat each other.
+        if any(image is other or (name != own and image.objects == other.objects) for own, other in kept):
+            continue
+        faults = merged.faults + image.faults
+        if rivals := [other for _, other in kept if classes[other.label_file] & classes[image.label_file]]:
+            files = f"{rivals[0].label_file} and {image.label_file}"
+            faults.append(
+                f"two files label the same classes in the same images: {files}. "
+                "Remove one, or name the one to use, as in data.train=FILE"
+            )
+        coco_id = merged.coco_id if merged.coco_id == image.coco_id else None
+        merged = replace(merged, objects=merged.objects + image.objects, faults=faults, coco_id=coco_id)
+        merged.merged_files += (image.label_file, *image.merged_files)
+        kept.append((name, image))
+    return merged

@@ -4,22 +4,21 @@ from typing import TYPE_CHECKING, Literal
 
 from detector.datasets.formats.coco_json import CocoJson
 from detector.datasets.formats.cvat_xml import CvatXml
-from detector.datasets.formats.interface import FilePerImage, FilePerSet, Writable
+from detector.datasets.formats.interface import Readable, Writable
 from detector.datasets.formats.labelme_json import LabelMeJson
 from detector.datasets.formats.voc_xml import VocXml
 from detector.datasets.formats.yolo_text import NUMBER, YoloText
 
 # A file is of the first format that recognises it.
-FORMATS: dict[str, FilePerImage | FilePerSet] = {
-    format.name: format for format in (LabelMeJson(), CvatXml(), VocXml(), CocoJson(), YoloText())
-}
+_IN_ORDER = LabelMeJson(), CvatXml(), VocXml(), CocoJson(), YoloText()
+FORMATS: dict[str, Readable] = {format.name: format for format in _IN_ORDER}
 WRITABLE = {name: format for name, format in FORMATS.items() if isinstance(format, Writable)}
 
 if TYPE_CHECKING:
     FormatChoice = str
-    WritableName = str
+    LabelFormat = str
 else:  # Settings are checked against these.
-    FormatChoice, WritableName = Literal["auto", *FORMATS], Literal[*WRITABLE]
+    FormatChoice, LabelFormat = Literal["auto", *FORMATS], Literal[*WRITABLE]
 
 # The signs of formats that cannot be read, by suffix, so that a message can say what a folder holds.
 UNSUPPORTED = {

@@ -30,7 +30,7 @@ class CocoJson(FilePerSet, Writable):
         return not path.name.startswith(_OTHER_TASKS) and bool(goes_on or super().recognises(start, path))
 
     def read(self, file: str, locate: Locate, problems: list[Problem]) -> tuple[list[Split], list[str]]:
-        split = read_coco_json(file, "", locate, problems)
+        split = _read_split(file, locate, problems)
         return [split], list(split.category_ids)
 
     def write(self, images: Sequence[ImageToWrite], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -63,7 +63,7 @@ def id_text(id: object) -> str:
     return str(int(id) if isinstance(id, float) and id.is_integer() else id)
 
 
-def read_coco_json(file: str, name: str, locate: Locate, problems: list[Problem]) -> Split:
+def _read_split(file: str, locate: Locate, problems: list[Problem]) -> Split:
     content = read_json(Path(file))
     is_bare = isinstance(content, dict) and not content.get("annotations") and "categories" not in content
     categories = {} if is_bare else _by_id(content, "categories", "name")
@@ -73,8 +73,9 @@ def read_coco_json(file: str, name: str, locate: Locate, problems: list[Problem]
         file_name = str(entry.get("file_name") or id).replace("\\", "/")
         base = file_name.rpartition("/")[2]
         size = entry.get("width"), entry.get("height")
-        path = locate(file_name, "")
-        images[id] = LabelledImage(base.rpartition(".")[0] or base, path, file, size, coco_id=entry["id"])
+        images[id] = LabelledImage(
+            base.rpartition(".")[0] or base, locate(file_name, ""), file, size, coco_id=entry["id"]
+        )
 
     used = set()
     for number, entry in enumerate(_entries(content, "annotations") if "annotations" in content else [], start=1):
@@ -91,8 +92,7 @@ def read_coco_json(file: str, name: str, locate: Locate, problems: list[Problem]
             crowd = bool(int(entry.get("iscrowd") or 0))
             box = x, y, x + width, y + height
             attributes = entry.get("attributes")  # CVAT writes a turned box as the upright one and an angle.
-            rotation = (isinstance(attributes, dict) and attributes.get("rotation")) or entry.get("rotation")
-            if rotation:
+            if rotation := (isinstance(attributes, dict) and attributes.get("rotation")) or entry.get("rotation"):
                 box = rotated_bounds(box, float(rotation))
             image.objects.append((names[category], box, False, crowd, area))
             used.add(category)
@@ -109,7 +109,7 @@ def read_coco_json(file: str, name: str, locate: Locate, problems: list[Problem]
     real = [id for id in names if id in used or not (id in stand_ins or names[id].lower() in NOT_CLASSES)]
     category_ids = {names[id]: categories[id]["id"] for id in real}
     category_ids |= {names[id]: categories[id]["id"] for id in real if id in used}
-    return Split(name, list(images.values()), category_ids)
+    return Split("", list(images.values()), category_ids)
 
 
 def _entries(content: Any, key: str) -> list[dict[str, Any]]:

@@ -11,6 +11,7 @@ from detector.datasets.labels import Box, LabelledImage, Problem, Split, bounds,
 from detector.names import clean_name
 
 MAX_XML_BYTES = 512 << 20
+_WITHOUT_AREA = ("tag", "points", "skeleton", "polyline")
 
 
 class CvatXml(FilePerSet):
@@ -20,11 +21,8 @@ class CvatXml(FilePerSet):
 
     def read(self, file: str, locate: Locate, problems: list[Problem]) -> tuple[list[Split], list[str]]:
         root = parse_xml(file, MAX_XML_BYTES)
-        names = (
-            clean_name(label.findtext("name", ""))
-            for label in root.iterfind("meta//labels/label")
-            if label.findtext("type") not in ("tag", "points", "skeleton", "polyline")
-        )
+        labels = [label for label in root.iterfind("meta//labels/label") if label.findtext("type") not in _WITHOUT_AREA]
+        names = (clean_name(label.findtext("name", "")) for label in labels)
         return _subsets(root, file, locate, problems), real_classes(names)
 
 
@@ -58,19 +56,17 @@ def _subsets(root: Element, file: str, locate: Locate, problems: list[Problem]) 
 
 
 def _add_shape(image: LabelledImage, shape: Element, label: str, problems: list[Problem]) -> None:
-    name = clean_name(label)
+    line = f"line {shape.sourceline}"
     try:
-        box = _box(shape)
+        if (box := _box(shape)) is None:
+            cause = f"a shape has no area, so it is left out: the <{shape.tag}> on {line}"
+            problems.append(Problem(image.label_file, cause, "warning"))
+        elif name := clean_name(label):
+            image.objects.append((name, box, False, False, math.nan))
+        else:
+            image.faults.append(f"a shape has no label: {line}")
     except ValueError:
-        image.faults.append(f"a shape has a coordinate that is missing or not a number: line {shape.sourceline}")
-        return
-    if box is None:
-        cause = f"a shape has no area, so it is left out: the <{shape.tag}> on line {shape.sourceline}"
-        problems.append(Problem(image.label_file, cause, "warning"))
-    elif name:
-        image.objects.append((name, box, False, False, math.nan))
-    else:
-        image.faults.append(f"a shape has no label: line {shape.sourceline}")
+        image.faults.append(f"a shape has a coordinate that is missing or not a number: {line}")
 
 
 def _box(shape: Element) -> Box | None:

@@ -33,6 +33,7 @@ class Format(ABC):
     title: str  # For messages.
     suffix: str
     sign: str  # A pattern that the start of such a file holds.
+    usual_stem = ""  # With this pattern, a broken file of such a name, or of a split's, is reported.
     is_native = False  # A tool's own files give way to what they have been converted to, if a folder holds both.
     numbers_classes = False  # Then a `Legend` names them. Rows of bare numbers are labels only if an image fits them.
 
@@ -48,17 +49,14 @@ class FilePerImage(Format):
     def read(self, images: list[LabelledImage], legend: Legend, problems: list[Problem]) -> list[LabelledImage]:
         """The same images, each with the objects and faults that are in its `label_file`."""
 
-    def stated_image(self, file: str) -> str:
-        """The name that a file gives for its image, if any. It is asked only if no image has the file's own name."""
-        return ""
-
 
 class FilePerSet(Format):
-    usual_stem: str | None = None  # With this pattern, a broken file of such a name, or of a split's, is reported.
-
     @abstractmethod
     def read(self, file: str, locate: Locate, problems: list[Problem]) -> tuple[list[Split], list[str]]:
         """A split for each subset, called "" if it has no name, and the declared classes. May raise `LabelError`."""
+
+
+Readable = FilePerImage | FilePerSet
 
 
 class Writable(Format):

@@ -21,26 +21,15 @@ class LabelMeJson(FilePerImage):
     def read(self, images: list[LabelledImage], legend: Legend, problems: list[Problem]) -> list[LabelledImage]:
         for image in images:
             try:
-                _add_shapes(image, _content(image.label_file), problems)
+                _add_shapes(image, read_json(Path(image.label_file)), problems)
             except LabelError as error:
                 image.faults.append(str(error))
         return images
 
-    def stated_image(self, file: str) -> str:
-        try:
-            return str(_content(file).get("imagePath") or "").replace("\\", "/")
-        except LabelError:
-            return ""  # `read` reports it.
 
-
-def _content(file: str) -> dict[str, Any]:
-    content = read_json(Path(file))
+def _add_shapes(image: LabelledImage, content: Any, problems: list[Problem]) -> None:
     if not isinstance(content, dict) or not isinstance(content.get("shapes"), list):
         raise LabelError("this is not a LabelMe annotation: it has no list of 'shapes'")
-    return content
-
-
-def _add_shapes(image: LabelledImage, content: dict[str, Any], problems: list[Problem]) -> None:
     image.stated_size = content.get("imageWidth"), content.get("imageHeight")
     outlines: dict[tuple[str, str | int], list[tuple[float, float]]] = defaultdict(list)
     for number, shape in enumerate(content["shapes"], start=1):

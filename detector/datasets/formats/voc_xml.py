@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from operator import itemgetter
 
 from lxml import etree
@@ -55,54 +56,37 @@ def read_voc_xml(image: LabelledImage) -> LabelledImage:
 def _read_objects(root: Element, image: LabelledImage) -> None:
     if root.tag != "annotation":
         raise LabelError(f"this is not a VOC annotation: its root is <{root.tag}>, not <annotation>")
-    image.stated_size = _stated_size(root)
+    with suppress(ValueError):
+        image.stated_size = float(root.findtext("size/width", "")), float(root.findtext("size/height", ""))
     for number, element in enumerate(root.iterchildren("object"), start=1):
         # The object's own fields, never those of its <part>s. One pass is several times as fast as a `find` for each.
         fields = {child.tag: child for child in element}
-        name = clean_name(_text(fields, "name"))
+        name, difficult = ((fields[tag].text or "").strip() if tag in fields else "" for tag in ("name", "difficult"))
         if not name or "bndbox" not in fields:
             raise LabelError(f"object {number} has no {'<bndbox>' if name else '<name>'}")
         corners = {child.tag: child.text for child in fields["bndbox"]}
+        # CVAT writes a turned box as the upright one and an angle.
+        rotation = fields["attributes"].findtext(_ROTATION) if "attributes" in fields else None
         try:
-            xmin, ymin, xmax, ymax = map(float, _IN_ORDER(corners))
+            xmin, ymin, xmax, ymax, degrees = map(float, (*_IN_ORDER(corners), rotation or 0))
         except KeyError as error:
             raise LabelError(f"object {number} has no <{error.args[0]}>") from None
-        except (TypeError, ValueError):
-            raise LabelError(f"object {number} has a corner that is not a number: {_IN_ORDER(corners)}") from None
+        except (TypeError, ValueError) as error:
+            raise LabelError(f"object {number} has a corner or a rotation that is not a number: {error}") from None
         if xmin > xmax or ymin > ymax:
             raise LabelError(f"object {number} is inverted: '{name}', {xmin:g}, {ymin:g} to {xmax:g}, {ymax:g}")
-        difficult = _text(fields, "difficult")
         if difficult.lower() not in FLAGS:
             raise LabelError(f"object {number} has <difficult> '{difficult}', which is neither 0 nor 1")
-        box = xmin - 1, ymin - 1, xmax, ymax
-        # CVAT writes a turned box as the upright one and an angle.
-        if "attributes" in fields and (rotation := fields["attributes"].findtext(_ROTATION)):
-            try:
-                box = rotated_bounds(box, float(rotation))
-            except ValueError:
-                raise LabelError(f"object {number} has a rotation that is not a number: '{rotation}'") from None
-        image.objects.append((name, box, FLAGS[difficult.lower()], False, math.nan))
+        box = rotated_bounds((xmin - 1, ymin - 1, xmax, ymax), degrees)
+        image.objects.append((clean_name(name), box, FLAGS[difficult.lower()], False, math.nan))
 
 
 def parse_xml(path: str, limit: int = MAX_LABEL_BYTES) -> Element:
     try:
         root = etree.fromstring(read_bytes(path, limit), _PARSER)
     except etree.XMLSyntaxError as error:
-        if "Excessive depth" in error.msg:
-            raise LabelError("the XML is nested deeper than the limit of 256") from None
         raise LabelError(f"the XML is broken ({error.msg})") from None
     declarations = root.getroottree().docinfo.internalDTD
     if declarations is not None and declarations.entities():
         raise LabelError("the XML declares entities, which are never expanded")
     return root
-
-
-def _text(fields: dict[str, Element], tag: str) -> str:
-    return (fields[tag].text or "").strip() if tag in fields else ""
-
-
-def _stated_size(root: Element) -> tuple[float, float] | None:
-    try:
-        return float(root.findtext("size/width", "")), float(root.findtext("size/height", ""))
-    except ValueError:
-        return None

@@ -11,8 +11,8 @@ from detector.boxes import centres, sizes
 from detector.datasets.formats.interface import FilePerImage, ImageToWrite, Legend, Writable
 from detector.datasets.labels import MAX_LABEL_BYTES, Box, LabelError, LabelledImage, Problem, bounds, read_text
 from detector.names import clean_name
+from detector.structures import MAX_FRACTION
 
-MAX_FRACTION = 2.0  # Past this a file is in pixels, not a little over the edge.
 NUMBER = r"[-+]?\.?\d[-+.\deE]*"
 
 

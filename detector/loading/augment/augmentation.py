@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated
 
 import albumentations as A
@@ -19,6 +20,7 @@ MIN_SIDE = 0.001  # As in Darknet, a box that is cut down to less than this frac
 MIN_SHOWN = 0.3  # Of its area, for a box that a region cuts.
 
 
+@dataclass
 class Augmentation:
     """Chooses a window, resizes what it shows once, flips it, changes its colours, and runs any further transforms.
 
@@ -28,21 +30,15 @@ class Augmentation:
     transforms: any albumentations transforms. They see the finished sample and its boxes.
     """
 
-    def __init__(
-        self,
-        window: WindowSampler | None,
-        fill: tuple[Level, Level, Level],
-        flip_probability: Fraction,
-        colors: Sequence[A.ImageOnlyTransform],
-        transforms: Sequence[A.BasicTransform],
-    ) -> None:
-        self.window = window
-        self.fill = np.array(fill, np.uint8)
-        self.flip_probability = flip_probability
-        self.colors = list(colors)
-        self.transforms = None
-        if transforms:
-            self.transforms = A.Compose(list(transforms), A.BboxParams("albumentations", ["rows"], clip=True))
+    window: WindowSampler | None
+    fill: tuple[Level, Level, Level]
+    flip_probability: Fraction
+    colors: Sequence[A.ImageOnlyTransform]
+    transforms: Sequence[A.BasicTransform]
+
+    def __post_init__(self) -> None:
+        boxes = A.BboxParams("albumentations", ["rows"], clip=True)
+        self._composed = A.Compose(list(self.transforms), boxes) if self.transforms else None
 
     def __call__(
         self,
@@ -85,10 +81,10 @@ class Augmentation:
         out[top : top + y.length, left : left + x.length] = patch
 
         rows = np.flatnonzero(keep & (sizes(boxes).min(axis=1) > MIN_SIDE))
-        if self.transforms is None:
+        if self._composed is None:
             return boxes[rows], rows
-        self.transforms.set_random_state(*state)
-        sample = self.transforms(image=out, bboxes=boxes[rows], rows=rows)
+        self._composed.set_random_state(*state)
+        sample = self._composed(image=out, bboxes=boxes[rows], rows=rows)
         out[:] = cv2.resize(sample["image"], size)
         return np.reshape(sample["bboxes"], (-1, 4)), np.array(sample["rows"], np.int64)
 

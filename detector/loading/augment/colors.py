@@ -28,12 +28,7 @@ class SSDColor(ImageOnlyTransform):
         p: Fraction = 1.0,
     ) -> None:
         super().__init__(p=p)
-        self.limits = {
-            "brightness": brightness,
-            "contrast": contrast,
-            "saturation": saturation,
-            "hue": hue_degrees,
-        }
+        self.limits = {"brightness": brightness, "contrast": contrast, "saturation": saturation, "hue": hue_degrees}
         self.each_p = each_p
 
     def get_params(self) -> dict[str, float]:
