@@ -152,8 +152,6 @@ def read_bytes(path: str | Path, limit: int = MAX_LABEL_BYTES) -> bytes:
             if os.fstat(file.fileno()).st_size > limit:
                 raise LabelError(f"the file is over the limit of {limit >> 20:,} MiB")
             return file.read()
-    except FileNotFoundError:
-        raise LabelError("the file is missing") from None
     except OSError as error:
         raise LabelError(f"the file cannot be read ({error.strerror})") from None
 

@@ -52,7 +52,9 @@ class ImageFinder:
         for lenient in _LENIENCIES:
             found = []
             if stated:
-                found = _ending_in(stated.lstrip("./"), self.namesakes(base, place_of(stated), lenient), lenient)
+                tail = name_key(f"/{stated.lstrip('./')}", lenient)
+                found = self.namesakes(base, place_of(stated), lenient)
+                found = [image for image in found if name_key(f"/{folder_of(image)}", lenient).endswith(tail)]
             if not found:
                 found = self.namesakes(base, (*place_of(f"{near}/{stated}"), split or ""), lenient)
                 found = [image for image in found if not self._is_elsewhere(folder_of(image), stated, near)]
@@ -184,11 +186,6 @@ def _rule_across_folders(finder: ImageFinder, label_of: dict[str, str]) -> Folde
         return there not in labelled or _names_a_kind(here)
 
     return may_pair
-
-
-def _ending_in(folders: str, images: list[str], lenient: bool) -> list[str]:
-    tail = name_key(f"/{folders}", lenient)
-    return [image for image in images if name_key(f"/{folder_of(image)}", lenient).endswith(tail)]
 
 
 def _contradict(here: str, there: str) -> bool:
