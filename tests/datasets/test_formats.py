@@ -46,9 +46,9 @@ def test_labelme_is_recognised_with_its_embedded_image_first(check):
     assert check({"a.jpg": IMAGE, "a.json": json.dumps(content, sort_keys=True)}, **ALL).objects("a.jpg") == DOG
 
 
-def test_a_renamed_labelme_file_is_reported(check):
-    files = {"photos/a.jpg": IMAGE, "photos/b.json": labelme("a.jpg", ("rectangle", [[16, 12], [48, 36]]))}
-    assert "the image is missing; its labels are in photos/b.json" in check(files, **ALL).errors
+def test_a_renamed_labelme_file_finds_its_image_by_the_path_that_it_states(check):
+    label = labelme("..\\photos\\a.jpg", ("rectangle", [[16, 12], [48, 36]]))
+    assert check({"photos/a.jpg": IMAGE, "notes/first.json": label}, **ALL).objects("photos/a.jpg") == DOG
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,11 @@ class Contents:
         label_folders = {*map(folder_of, files)}
         files += [file for file in label_files.stray[format.name] if folder_of(file) in label_folders]
         pairs = pair(self.finder, files, self.problems)
+        present = {*self.folder.images}
+        for file in [file for file, found in pairs.items() if found not in present]:
+            stated = format.stated_image(path(file))
+            if stated and (named := self.folder.relative(self._locate(file, None, stated, ""))) not in pairs.values():
+                pairs[file] = named
         unread = [LabelledImage(stem_of(found), path(found), path(file)) for file, found in pairs.items()]
         self.images = dict(zip(pairs.values(), format.read(unread, legend, self.problems), strict=True))
         if legend.names:

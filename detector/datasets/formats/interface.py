@@ -49,6 +49,10 @@ class FilePerImage(Format):
     def read(self, images: list[LabelledImage], legend: Legend, problems: list[Problem]) -> list[LabelledImage]:
         """The same images, each with the objects and faults that are in its `label_file`."""
 
+    def stated_image(self, file: str) -> str:
+        """The image that a label file names, if it does. It is asked only of a file that no image is named after."""
+        return ""
+
 
 class FilePerSet(Format):
     @abstractmethod

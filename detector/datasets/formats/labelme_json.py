@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,11 @@ class LabelMeJson(FilePerImage):
             except LabelError as error:
                 image.faults.append(str(error))
         return images
+
+    def stated_image(self, file: str) -> str:
+        with suppress(LabelError, AttributeError):  # `read` reports a broken file.
+            return str(read_json(Path(file)).get("imagePath") or "").replace("\\", "/")
+        return ""
 
 
 def _add_shapes(image: LabelledImage, content: Any, problems: list[Problem]) -> None:
