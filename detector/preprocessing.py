@@ -45,7 +45,7 @@ class Preprocessing:
         """Returns (..., 2): the factors by which the widths and heights of these images are resized."""
         return self.placement(image_sizes)[1] / image_sizes
 
-    def fit(self, image: np.ndarray) -> np.ndarray:
+    def prepare(self, image: np.ndarray) -> np.ndarray:
         """Resizes a uint8 image (H, W, 3) to the input's height and width."""
         (left, top), (width, height) = self.placement(np.array(image.shape[1::-1]))
         canvas = np.full((*self.wh[::-1], 3), LETTERBOX_GREY, np.uint8)

@@ -35,6 +35,7 @@ class Backend(Protocol):
 
     def evaluating(self, most_objects: int) -> AbstractContextManager[None]:
         """Surrounds one pass over a split, whose most crowded image holds so many objects."""
+        return nullcontext()
 
 
 class TorchBackend(Backend):
@@ -51,7 +52,7 @@ class TorchBackend(Backend):
 
     @property
     def prepare(self) -> Callable[[np.ndarray], np.ndarray]:
-        return self.model.preprocessing.fit
+        return self.model.preprocessing.prepare
 
     @torch.inference_mode()
     def __call__(self, inputs: Tensor, image_sizes: np.ndarray) -> Detections:
@@ -102,20 +103,14 @@ class OnnxBackend(Backend):
     """`graph` is the content of an exported file with NMS. It resizes images itself, so they go in one at a time."""
 
     device, batch_size = torch.device("cpu"), 1
+    prepare = staticmethod(np.asarray)
 
     def __init__(self, graph: bytes) -> None:
         import onnxruntime
 
         self._session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
 
-    @property
-    def prepare(self) -> Callable[[np.ndarray], np.ndarray]:
-        return np.asarray
-
     def __call__(self, inputs: Tensor, image_sizes: np.ndarray) -> Detections:
         boxes, scores, labels, counts = self._session.run(None, {"images": inputs.numpy()})
         is_real = np.arange(scores.shape[1]) < counts[:, None]  # The rest is padding.
         return Detections(is_real.nonzero()[0], boxes[is_real], scores[is_real], labels[is_real])
-
-    def evaluating(self, most_objects: int) -> AbstractContextManager[None]:
-        return nullcontext()

@@ -15,6 +15,7 @@ from detector.models.tiles import lay_tiles
 from detector.runtime.console import progress
 
 CALIBRATION_IMAGES = 64
+KINDS = ("Conv", "Relu", "LeakyRelu", "MaxPool", "Add", "Resize", "Concat")  # The operators that are quantized.
 
 
 def quantize(network: Any, model: Detector, index: DatasetIndex) -> Any:
@@ -32,11 +33,6 @@ def quantize(network: Any, model: Detector, index: DatasetIndex) -> Any:
         def get_next(self) -> dict[str, np.ndarray] | None:
             return next(self.batches, None)
 
-    before_a_convolution = _feeding_convolutions(network.graph)
-    convolutions = [node for node in network.graph.node if node.op_type == "Conv"]
-    kinds = ("Conv", "Relu", "LeakyRelu", "MaxPool", "Add", "Resize", "Concat")
-    nodes = [node.name for node in network.graph.node if node.op_type in kinds and node.name in before_a_convolution]
-    predictors = [node for node in convolutions if node.name not in before_a_convolution]
     logging.disable(logging.WARNING)  # It advises, through the root logger, steps that the exporter has taken.
     try:
         with TemporaryDirectory() as folder:
@@ -46,7 +42,7 @@ def quantize(network: Any, model: Detector, index: DatasetIndex) -> Any:
                 Path(folder, "int8.onnx"),
                 Images(),
                 per_channel=True,
-                nodes_to_quantize=nodes + [node.name for node in predictors],
+                nodes_to_quantize=_up_to_the_predictors(network.graph),
                 activation_type=quantization.QuantType.QUInt8,
                 extra_options={"CalibMovingAverage": True, "CalibMovingAverageConstant": 0.1},
             )
@@ -61,17 +57,16 @@ def _calibration_batches(model: Detector, index: DatasetIndex) -> Iterator[dict[
     with progress("Calibrating", len(images)) as advance:
         for image in images.tolist():
             pixels = read_image(index.paths[image], index.orientations[image])
-            yield {"pixels": model.preprocessing.fit(pixels)[None].astype(np.float32)}
+            yield {"pixels": model.preprocessing.prepare(pixels)[None].astype(np.float32)}
             advance(1)
 
 
-def _feeding_convolutions(graph: Any) -> set[str]:
-    """The names of the nodes whose outputs reach some convolution."""
+def _up_to_the_predictors(graph: Any) -> list[str]:
+    """The names of the convolutions, and of the nodes of `KINDS` whose outputs reach one."""
     needed: set[str] = set()
-    names = set()
+    names = []
     for node in reversed(graph.node):
-        if is_needed := not needed.isdisjoint(node.output):
-            names.add(node.name)
-        if is_needed or node.op_type == "Conv":
+        if node.op_type == "Conv" or not needed.isdisjoint(node.output):
             needed.update(node.input)
+            names += [node.name] if node.op_type in KINDS else []
     return names

@@ -227,7 +227,7 @@ def report(bench: Bench) -> Result:
 def _sparse_model(bench: Bench) -> Detector:
     """Random weights, scaled so that, as with a trained model, few priors pass the threshold."""
     model = bench.model("model.head.output_std=0.02", "model.head.object_prior=0.002")
-    images = [model.preprocessing.fit(read_image(path)) for path in bench.test_split.paths[:2]]
+    images = [model.preprocessing.prepare(read_image(path)) for path in bench.test_split.paths[:2]]
     rescale_activations(model, pixels := torch.from_numpy(np.stack(images)).to(bench.place))
     with torch.no_grad():
         for _ in range(30 * any(isinstance(layer, torch.nn.BatchNorm2d) for layer in model.modules())):

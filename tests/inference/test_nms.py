@@ -54,10 +54,10 @@ def test_a_box_in_the_input_maps_back_to_its_pixels(resize, size):
     picture = np.zeros((size[1], size[0], 3), np.uint8)
     picture[20:70, 30:80] = 255
     preprocessing = Preprocessing(256, resize, (0, 0, 0), (1, 1, 1))
-    fitted = preprocessing.fit(picture)
-    ys, xs = np.nonzero(fitted[..., 0] > 128)
+    prepared = preprocessing.prepare(picture)
+    ys, xs = np.nonzero(prepared[..., 0] > 128)
     boxes = np.array([[xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], [-9, -9, 300, 300]]) / 256
     np.testing.assert_allclose(
         preprocessing.to_pixels(boxes, np.array([size] * 2)), [[30, 20, 80, 70], [0, 0, *size]], atol=1
     )
-    assert fitted[0, 0, 0] == (128 if resize == "letterbox" else 0)
+    assert prepared[0, 0, 0] == (128 if resize == "letterbox" else 0)
