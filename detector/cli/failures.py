@@ -71,22 +71,17 @@ def explained() -> Iterator[None]:
 
 def explain(error: BaseException) -> str | None:
     """Returns the cause of an error and what to do about it, or None if it may be a fault of the program."""
-    message = _message(error)
-    return message and printable(message)
-
-
-def _message(error: BaseException) -> str | None:
     if isinstance(error, DetectorError):
-        return str(error)
+        return printable(str(error))
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return f"The disk is full, or a quota is used up ({error}). Free some space. {RESUME}"
+        return printable(f"The disk is full, or a quota is used up ({error}). Free some space. {RESUME}")
     if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}."
+        return printable(f"{error.filename}: {error.strerror}.")
     if isinstance(error, RuntimeError):
         cause = _QUOTED_TRACEBACK.sub("", str(error)).strip()
         for pattern, advice in _ADVICE.items():
             if re.search(pattern, cause, re.MULTILINE):
-                return f"{advice}\nCause: {cause}\n{TRACEBACK_SWITCH}=1 shows the traceback."
+                return printable(f"{advice}\nCause: {cause}\n{TRACEBACK_SWITCH}=1 shows the traceback.")
     return None
 
 

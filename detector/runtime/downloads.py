@@ -3,7 +3,6 @@
 import errno
 import functools
 import hashlib
-import http.client
 import logging
 import ssl
 import time
@@ -11,8 +10,8 @@ import urllib.error
 import urllib.request
 from collections.abc import Callable, Sequence
 from http import HTTPStatus
+from http.client import HTTPException
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
@@ -22,15 +21,8 @@ from detector.runtime.console import progress
 log = logging.getLogger(__name__)
 
 RETRY_WAITS_SECONDS = (1, 2, 4, 8, 16)  # Counted from the last progress.
-MAX_WAIT_SECONDS = 120  # For a server that asks for a longer one.
 TIMEOUT_SECONDS = 30
-_INTERRUPTIONS = (
-    TimeoutError,
-    ConnectionResetError,
-    ConnectionAbortedError,
-    ssl.SSLEOFError,
-    http.client.HTTPException,
-)
+_INTERRUPTIONS = (TimeoutError, ConnectionResetError, ConnectionAbortedError, ssl.SSLEOFError, HTTPException)
 
 
 def download(urls: Sequence[str], path: Path, verify: Callable[[Path], object], advice: str = "") -> Path:
@@ -68,31 +60,23 @@ def with_retries[Result](attempt: Callable[[], Result], received: Callable[[], i
         except Exception as error:
             if received() > most:
                 waits, most, connected = iter((0, *RETRY_WAITS_SECONDS)), received(), True
-            least, wait = _least_wait(error, connected), next(waits, None)
-            if least is None or wait is None:
+            if not _may_pass(error, connected) or (wait := next(waits, None)) is None:
                 raise
-            wait = max(wait, least)
             log.info("The download failed (%s). Trying again in %d s.", str(error).partition("\n")[0], wait)
             time.sleep(wait)
 
 
-def _least_wait(error: BaseException | None, connected: bool) -> int | None:
-    """Returns the seconds to wait before a retry, or None if none would help. It knows urllib's and the hub's errors.
+def _may_pass(error: BaseException | None, connected: bool) -> bool:
+    """Whether a retry could help with this error of urllib's or of the hub's, or with one that caused it.
 
     A host that was never reached is not tried again, so that a machine with no network is told at once.
     """
-    while error is not None:
-        response: Any = error if isinstance(error, urllib.error.HTTPError) else getattr(error, "response", None)
-        if response is not None:
-            status = getattr(response, "status_code", None) or response.status
-            if status < 500 and status not in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS):
-                return None
-            asked = response.headers.get("Retry-After", "")
-            return min(int(asked), MAX_WAIT_SECONDS) if asked.isdecimal() else 0
-        if isinstance(error, _INTERRUPTIONS) or (connected and isinstance(error, urllib.error.URLError)):
-            return 0
-        error = error.__cause__ or error.__context__
-    return None
+    if error is None:
+        return False
+    if status := getattr(error, "status", None) or getattr(getattr(error, "response", None), "status_code", None):
+        return status >= 500 or status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+    was_cut_off = isinstance(error, _INTERRUPTIONS) or (connected and isinstance(error, urllib.error.URLError))
+    return was_cut_off or _may_pass(error.__cause__ or error.__context__, connected)
 
 
 def _fetch_any(urls: Sequence[str], path: Path, verify: Callable[[Path], object], advice: str) -> None:
@@ -108,7 +92,7 @@ def _fetch_any(urls: Sequence[str], path: Path, verify: Callable[[Path], object]
             except DetectorError as error:
                 failures[url] = str(error)
                 partial.unlink()
-            except (OSError, http.client.HTTPException) as error:
+            except (OSError, HTTPException) as error:
                 if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
                     raise  # No other host would help.
                 failures[url] = str(error)
@@ -140,11 +124,7 @@ def _fetch(url: str, partial: Path) -> None:
         have = 0
     length = response.headers["Content-Length"]
     total = have + int(length) if length else None
-    with (
-        response,
-        partial.open("ab" if have else "wb") as file,
-        progress(partial.stem, total, have) as advance,
-    ):
+    with response, partial.open("ab" if have else "wb") as file, progress(partial.stem, total, have) as advance:
         while chunk := response.read1(1 << 16):
             file.write(chunk)
             advance(len(chunk))

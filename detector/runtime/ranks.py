@@ -179,13 +179,10 @@ def _refuse_shared_gpus(device: torch.device) -> None:
     """Compares UUIDs, because a scheduler may show each process a different GPU as cuda:0."""
     import torch
 
-    gpu = None
-    if device.type == "cuda":
-        properties = torch.cuda.get_device_properties(device)
-        gpu = f"{properties.name} ({properties.uuid}) on {socket.gethostname()}"
-    gpus = gather(gpu)
+    properties = torch.cuda.get_device_properties(device)
+    gpus = gather(f"{properties.name} ({properties.uuid}) on {socket.gethostname()}")
     for rank, name in enumerate(gpus):
-        if name and gpus.index(name) < rank:
+        if gpus.index(name) < rank:
             raise DetectorError(
                 f"Ranks {gpus.index(name)} and {rank} are on the same GPU, {name}. Start one process for each GPU "
                 "(torchrun's --nproc-per-node, or Slurm's --ntasks-per-node), and give trainer.device no number."

@@ -36,8 +36,6 @@ class Handler(BaseHTTPRequestHandler):
             return self.rfile.read(1)  # Until the client gives up.
         if isinstance(fault, int):
             self.send_response(fault)
-            if fault == 429:
-                self.send_header("Retry-After", "7")
             return self.end_headers()
         if self.path not in server.files:
             return self.send_error(404)
@@ -82,7 +80,7 @@ def test_failures_are_retried_with_waits_that_start_again_after_progress(server,
     monkeypatch.setattr(downloads, "TIMEOUT_SECONDS", 0.5)
     server.faults = [503, 429, "silence", 500, "stall", 502, 504]
     assert download([f"{server.url}/file"], tmp_path / "file", VERIFY).read_bytes() == CONTENT
-    assert server.waits == [1, 7, 4, 8, 0, 1, 2]
+    assert server.waits == [1, 2, 4, 8, 0, 1, 2]
     assert server.requests[-1] == ("/file", 1000)
 
 
