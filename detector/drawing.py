@@ -49,50 +49,37 @@ def draw_boxes(
         width = thick if sizes(box).min() > SMALL_BOX_LINES * thick else thick // 2
         pen.rectangle((box + width * np.array([-1, -1, 1, 1])).tolist(), outline=class_color(label), width=width)
 
-    captions, names = _Captions(pen, font, size, boxes), {label: one_line(classes[label]) for label in labels.tolist()}
-    unnamed = dict(names)
+    names = {label: one_line(classes[label]) for label in labels.tolist()}
+    unnamed, height = dict(names), font.size * 1.25
+    obstacles, may_hide = boxes, MAX_HIDDEN * area(boxes)
     for number, label in enumerate(labels[:MAX_CAPTIONS].tolist()):
         text = names[label] + ("" if scores is None else f" {scores[number]:.2f}")
-        if captions.put_beside(boxes[number], text, class_color(label)):
-            unnamed.pop(label, None)
-    captions.put_legend({name: class_color(label) for label, name in unnamed.items()})
+        for place in _places_beside(boxes[number], font.getlength(text) + 4, height, size):
+            if (intersection(place, obstacles) <= may_hide).all():
+                _write(pen, font, place.tolist(), text, label)
+                obstacles, may_hide = np.vstack([obstacles, place]), np.append(may_hide, 0)  # No text may be hidden.
+                unnamed.pop(label, None)
+                break
+
+    left, top = 0.0, size[1] - height  # The legend runs along the bottom edge.
+    for label, name in unnamed.items():
+        length = font.getlength(name) + 4
+        if left and left + length > size[0]:
+            left, top = 0, top - height
+        _write(pen, font, [left, top, left + length, top + height], name, label)
+        left += length + 2
     return np.asarray(canvas)
 
 
-class _Captions:
-    """Writes text only where it hides no other text and no more than a little of any box."""
+def _places_beside(box: np.ndarray, width: float, height: float, size: list[int]) -> list[np.ndarray]:
+    """Where a caption may go in an image of this size: above the box, below it, or inside it."""
+    left, tops = max(min(box[0], size[0] - width), 0), (box[1] - height - 1, box[3] + 2, max(box[1], 0))
+    return [np.array([left, top, left + width, top + height]) for top in tops if 0 <= top <= size[1] - height]
 
-    def __init__(
-        self, pen: ImageDraw.ImageDraw, font: ImageFont.FreeTypeFont, size: list[int], boxes: np.ndarray
-    ) -> None:
-        self.pen, self.font, self.size, self.height = pen, font, size, font.size * 1.25
-        self.obstacles, self.may_hide = boxes, MAX_HIDDEN * area(boxes)
 
-    def put_beside(self, box: np.ndarray, text: str, color: tuple[int, ...]) -> bool:
-        """Tries above the box, below it and inside it. Returns whether there was room."""
-        width = self.font.getlength(text) + 4
-        left = max(min(box[0], self.size[0] - width), 0)
-        for top in (box[1] - self.height - 1, box[3] + 2, max(box[1], 0)):
-            place = np.array([left, top, left + width, top + self.height])
-            if top >= 0 and place[3] <= self.size[1] and (intersection(place, self.obstacles) <= self.may_hide).all():
-                self._write(place, text, color)
-                return True
-        return False
-
-    def put_legend(self, colors: dict[str, tuple[int, ...]]) -> None:
-        """Names these classes along the bottom edge."""
-        left, top = 0.0, self.size[1] - self.height
-        for name, color in colors.items():
-            width = self.font.getlength(name) + 4
-            if left and left + width > self.size[0]:
-                left, top = 0, top - self.height
-            self._write(np.array([left, top, left + width, top + self.height]), name, color)
-            left += width + 2
-
-    def _write(self, place: np.ndarray, text: str, color: tuple[int, ...]) -> None:
-        self.pen.rectangle(place.tolist(), fill=(*color, CAPTION_OPACITY))
-        self.pen.text((place[0] + 2, place[1]), text, fill="black", font=self.font)
-        self.obstacles, self.may_hide = np.vstack([self.obstacles, place]), np.append(self.may_hide, 0)
+def _write(pen: ImageDraw.ImageDraw, font: ImageFont.FreeTypeFont, place: list[float], text: str, label: int) -> None:
+    pen.rectangle(place, fill=(*class_color(label), CAPTION_OPACITY))
+    pen.text((place[0] + 2, place[1]), text, fill="black", font=font)
 
 
 def titled(image: np.ndarray, title: str) -> np.ndarray:

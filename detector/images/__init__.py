@@ -41,12 +41,7 @@ ImageSource = str | Path | Image.Image | np.ndarray
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _ENDINGS = {"JPEG": jpeg.END, "MPO": jpeg.END, "JPEG2000": jpeg.END, "PNG": b"IEND\xaeB`\x82", "GIF": b"\0;"}
-_REDUCTION_FLAGS = {
-    1: 0,
-    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
-    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
-    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
-}
+_REDUCTIONS = (1, 2, 4, 8)
 
 
 class Header(NamedTuple):
@@ -109,8 +104,9 @@ def read_reduced(path: str | Path, orientation: int, at_most: float) -> tuple[np
         if not data.startswith(jpeg.START):
             image = _open(file := io.BytesIO(data))
             return turn(to_rgb(_decode(image) if image else _decode_deep(file)), orientation), 1
-        factor = max(factor for factor in _REDUCTION_FLAGS if factor <= max(at_most, 1))
-        flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _REDUCTION_FLAGS[factor]
+        factor = max(factor for factor in _REDUCTIONS if factor <= max(at_most, 1))
+        reduction = getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{factor}") if factor > 1 else 0
+        flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | reduction
         return turn(_decode_with_opencv(jpeg.complete(data), flags), orientation), factor
 
 

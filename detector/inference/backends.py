@@ -103,7 +103,7 @@ class OnnxBackend(Backend):
     """`graph` is the content of an exported file with NMS. It resizes images itself, so they go in one at a time."""
 
     device, batch_size = torch.device("cpu"), 1
-    prepare = staticmethod(np.asarray)
+    prepare: Callable[[np.ndarray], np.ndarray] = staticmethod(np.asarray)
 
     def __init__(self, graph: bytes) -> None:
         import onnxruntime

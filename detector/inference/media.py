@@ -4,8 +4,9 @@ import glob
 import json
 import logging
 import os
-from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import batched
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ import numpy as np
 from detector.datasets.discovery.folder import Folder
 from detector.drawing import save_image
 from detector.errors import DetectorError
-from detector.images import IMAGE_SUFFIXES, UNREADABLE_SUFFIXES, ImageError, or_error, read_image
+from detector.images import IMAGE_SUFFIXES, UNREADABLE_SUFFIXES, ImageError, read_image
 from detector.inference.labels import LabelWriter
 from detector.inference.predictor import Prediction, Predictor, Prepared
 from detector.runtime.console import progress
@@ -70,74 +71,60 @@ def find_sources(source: str) -> list[Source]:
 
 
 def _name_passed_over(files: list[str]) -> None:
-    by_suffix = defaultdict(list)
-    for file in files:
-        by_suffix[Path(file).suffix.lower()].append(file)
-    for suffix, names in by_suffix.items():
-        if suffix in UNREADABLE_SUFFIXES:
-            log.warning("Passed over %s: convert %s images to JPEG or PNG.", ", ".join(names), suffix)
-        else:
-            more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
-            log.warning("Passed over %s%s: not a known type of image or video.", ", ".join(names[:NAMES_SHOWN]), more)
+    if unreadable := [file for file in files if file.lower().endswith(UNREADABLE_SUFFIXES)]:
+        log.warning("Passed over %s: convert such images to JPEG or PNG.", ", ".join(unreadable))
+    if others := sorted({*files} - {*unreadable}):
+        more = f" and {len(others) - NAMES_SHOWN:,} more" if len(others) > NAMES_SHOWN else ""
+        log.warning("Passed over %s%s: not a known type of image or video.", ", ".join(others[:NAMES_SHOWN]), more)
 
 
 class MediaRun:
     """One pass over some files. A file that cannot be read is named and passed over."""
 
-    def __init__(
-        self, predictor: Predictor, folder: Path, draw: bool = True, labels: LabelWriter | None = None
-    ) -> None:
+    def __init__(self, predictor: Predictor, folder: Path, draw: bool, labels: LabelWriter | None) -> None:
         self.predictor, self.folder, self.draw, self.labels = predictor, folder, draw, labels
-        self.annotated = folder / "annotated"
         self.failures = self.frames = self.objects = 0
 
     def run(self, sources: list[Source]) -> None:
         """An earlier detections.json is replaced only by a complete one, with at least one image or frame."""
-        names = _copy_names(sources) if self.draw else ()
-        self._copies = {source: self.annotated / name for source, name in zip(sources, names, strict=False)}
-        originals = {_identity(source.path) for source in sources} - {None}
+        self._copies = {source: self.folder / "annotated" / name for source, name in _copy_names(sources) if self.draw}
+        originals = {_identity(source.path) for source in sources if source.path.exists()}
         for path in (self.folder / DETECTIONS_FILE, *self._copies.values()):
-            if _identity(path) in originals:
-                raise DetectorError(
-                    f"{path} is one of the sources, and would be overwritten. Choose another output_dir."
-                )
+            if path.exists() and _identity(path) in originals:
+                raise DetectorError(f"{path} is a source, and would be overwritten. Choose another output_dir.")
         with atomic_write(self.folder / DETECTIONS_FILE) as file:
             file.write(b"[")
             for number, record in enumerate(self._records(sources)):
                 file.write(b",\n" if number else b"\n")
                 file.write(json.dumps(record).encode())
             if not self.frames:
-                more = f", nor could the {len(sources) - 1:,} other files" if len(sources) > 1 else ""
-                raise DetectorError(f"{sources[0].path} could not be read{more}. Nothing was written.")
+                raise DetectorError(f"Neither {sources[0].path} nor any other source could be read.")
             file.write(b"\n]\n")
 
     def _records(self, sources: list[Source]) -> Iterator[Record]:
         images = [source for source in sources if not source.is_video]
         with progress("Predicting", len(images)) as advance:
-            prepared = map_ahead(lambda source: or_error(lambda _: self._read(source), source.path), images)
-            readable = (entry for entry in prepared if self._is_readable(entry))
+            readable = filter(None, map_ahead(self._read, images))
             for picture, found in map_ahead(self._save, self._predict(readable)):
                 advance(1)
                 yield self._record(picture, found)
+        self.failures = len(images) - self.frames
         for source in sources:
             if source.is_video:
                 yield from self._video_records(source)
 
-    def _read(self, source: Source) -> _Picture:
-        image = read_image(source.path)
+    def _read(self, source: Source) -> _Picture | None:
+        try:
+            image = read_image(source.path)
+        except ImageError as error:
+            log.warning("Passed over %s.", error)
+            return None
         is_held = self.draw and image.nbytes <= MAX_HELD_BYTES
         return _Picture(source, self.predictor.prepare(image), image if is_held else source.path)
 
-    def _predict(self, pictures: Iterable[Any]) -> Iterator[tuple[_Picture, Prediction]]:
-        waiting: deque[_Picture] = deque()
-
-        def inputs() -> Iterator[Prepared]:
-            for picture in pictures:
-                waiting.append(picture)
-                yield picture.prepared
-
-        for found in self.predictor.stream_prepared(inputs()):
-            yield waiting.popleft(), found
+    def _predict(self, pictures: Iterable[_Picture]) -> Iterator[tuple[_Picture, Prediction]]:
+        for batch in batched(pictures, self.predictor.batch_size):
+            yield from zip(batch, self.predictor.predict_batch([picture.prepared for picture in batch]), strict=True)
 
     def _save(self, entry: tuple[_Picture, Prediction]) -> tuple[_Picture, Prediction]:
         picture, found = entry
@@ -148,40 +135,23 @@ class MediaRun:
     def _video_records(self, source: Source) -> Iterator[Record]:
         capture, writer, count = cv2.VideoCapture(_for_opencv(source.path), cv2.CAP_FFMPEG), None, 0
         stated = int(max(capture.get(cv2.CAP_PROP_FRAME_COUNT), 0))
-        try:
-            with progress(source.name, stated or None) as advance:
-                frames = map_ahead(
-                    lambda frame: _Picture(source, self.predictor.prepare(frame), frame), _frames(capture)
-                )
-                for count, (picture, found) in enumerate(self._predict(frames), start=1):
-                    if self.draw:
-                        drawn = found.draw(picture.original)
-                        writer = writer or self._video_writer(source, capture.get(cv2.CAP_PROP_FPS), drawn)
-                        writer.write(cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR))
-                    advance(1)
-                    yield self._record(picture, found, frame=count - 1)
-        finally:
-            capture.release()
-            if writer:
-                writer.release()
+        with ExitStack() as stack, progress(source.name, stated or None) as advance:
+            stack.callback(capture.release)
+            frames = map_ahead(lambda frame: _Picture(source, self.predictor.prepare(frame), frame), _frames(capture))
+            for count, (picture, found) in enumerate(self._predict(frames), start=1):
+                if self.draw:
+                    drawn = found.draw(picture.original)
+                    if not writer:
+                        writer = _video_writer(self._copies[source], capture.get(cv2.CAP_PROP_FPS), drawn)
+                        stack.callback(writer.release)
+                    writer.write(cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR))
+                advance(1)
+                yield self._record(picture, found, frame=count - 1)
         if not count:
-            self._is_readable(ImageError(source.path, "the video is corrupt, or its codec is not supported"))
+            self.failures += 1
+            log.warning("Passed over %s: the video is corrupt, or its codec is not supported.", source.path)
         elif count < 0.95 * stated - 1:  # Some containers only estimate their length.
             log.warning("%s states %d frames, but only %d could be read.", source.path, stated, count)
-
-    def _video_writer(self, source: Source, fps: float, frame: np.ndarray) -> cv2.VideoWriter:
-        path = _with_folder(self._copies[source])
-        codec = cv2.VideoWriter.fourcc(*"mp4v")
-        writer = cv2.VideoWriter(_for_opencv(path), codec, fps if fps > 0 else DEFAULT_FPS, frame.shape[1::-1])
-        if not writer.isOpened():
-            raise DetectorError(f"Cannot write the video {path}. draw=false writes detections.json alone.")
-        return writer
-
-    def _is_readable(self, image: _Picture | ImageError) -> bool:
-        if isinstance(image, ImageError):
-            self.failures += 1
-            log.warning("Passed over %s.", image)
-        return not isinstance(image, ImageError)
 
     def _record(self, picture: _Picture, found: Prediction, **more: int) -> Record:
         self.frames += 1
@@ -196,7 +166,7 @@ class MediaRun:
         return {"file": str(picture.source.path), **more, "width": width, "height": height, "detections": detections}
 
 
-def _copy_names(sources: list[Source]) -> Iterator[str]:
+def _copy_names(sources: list[Source]) -> Iterator[tuple[Source, str]]:
     """Yields a different name for each source's annotated copy: a.png becomes a.png.jpg, apart from a.jpg's."""
     taken = {source.name for source in sources}
     for number, source in enumerate(sources):
@@ -206,16 +176,20 @@ def _copy_names(sources: list[Source]) -> Iterator[str]:
         if len(os.fsencode(Path(name).name)) > MAX_NAME_BYTES:
             name = str(Path(name).with_name(f"{Path(name).name[:50]}~{number}{suffix}"))
         taken.add(name)
-        yield name
+        yield source, name
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
-    """Returns what is the same for every name of a file, links included, or None if there is no such file."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
+def _identity(path: Path) -> tuple[int, int]:
+    """Returns what is the same for every name of a file, links included."""
+    return path.stat().st_dev, path.stat().st_ino
+
+
+def _video_writer(path: Path, fps: float, frame: np.ndarray) -> cv2.VideoWriter:
+    codec, size = cv2.VideoWriter.fourcc(*"mp4v"), frame.shape[1::-1]
+    writer = cv2.VideoWriter(_for_opencv(_with_folder(path)), codec, fps if fps > 0 else DEFAULT_FPS, size)
+    if not writer.isOpened():
+        raise DetectorError(f"Cannot write the video {path}. draw=false writes detections.json alone.")
+    return writer
 
 
 def _with_folder(path: Path) -> Path:

@@ -1,6 +1,6 @@
 """A trained model as a function from images to named boxes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import batched
 from typing import NamedTuple, overload
 
@@ -9,7 +9,7 @@ import torch
 
 from detector.drawing import draw_boxes
 from detector.images import ImageSource, as_image
-from detector.inference.backends import Backend, TorchBackend
+from detector.inference.backends import TorchBackend
 from detector.models.detector import Detector
 from detector.runtime.devices import Precision, choose_device
 from detector.runtime.parallel import map_ahead
@@ -40,7 +40,8 @@ class Predictor:
     ) -> None:
         self.model = model.place(choose_device(device)).eval()
         self.classes = model.classes
-        self._backend: Backend = TorchBackend(self.model, batch_size, precision)
+        self._backend = TorchBackend(self.model, batch_size, precision)
+        self.batch_size = self._backend.batch_size
 
     @overload
     def __call__(self, images: ImageSource) -> Prediction: ...
@@ -48,23 +49,21 @@ class Predictor:
     def __call__(self, images: list[ImageSource] | tuple[ImageSource, ...]) -> list[Prediction]: ...
     def __call__(self, images):  # type: ignore[no-untyped-def]
         """A path, a PIL image or an RGB array gives a Prediction; a list of them gives a list."""
-        return (
-            list(self.stream(images))
-            if isinstance(images, list | tuple)
-            else next(self.stream_prepared(iter([self.prepare(images)])))
-        )
+        if isinstance(images, list | tuple):
+            return list(self.stream(images))
+        return next(self.predict_batch([self.prepare(images)]))
 
     def stream(self, images: Iterable[ImageSource]) -> Iterator[Prediction]:
         """Any number of images, read ahead and batched, in flat memory."""
-        return self.stream_prepared(map_ahead(self.prepare, images))
+        for batch in batched(map_ahead(self.prepare, images), self.batch_size):
+            yield from self.predict_batch(batch)
 
-    def stream_prepared(self, prepared: Iterator[Prepared]) -> Iterator[Prediction]:
-        for batch in batched(prepared, self._backend.batch_size):
-            inputs, image_sizes = map(np.stack, zip(*batch, strict=True))
-            found = self._backend(torch.from_numpy(inputs), image_sizes)
-            for number in range(len(batch)):
-                _, boxes, scores, labels = found.select(found.images == number)
-                yield Prediction(boxes, scores, labels, [self.classes[label] for label in labels])
+    def predict_batch(self, batch: Sequence[Prepared]) -> Iterator[Prediction]:
+        inputs, image_sizes = map(np.stack, zip(*batch, strict=True))
+        found = self._backend(torch.from_numpy(inputs), image_sizes)
+        for number in range(len(batch)):
+            _, boxes, scores, labels = found.select(found.images == number)
+            yield Prediction(boxes, scores, labels, [self.classes[label] for label in labels])
 
     def prepare(self, source: ImageSource) -> Prepared:
         image = as_image(source)

@@ -19,22 +19,24 @@ FOUND = Prediction(np.array([[1.0, 2, 30, 40]]), np.array([0.9]), np.array([0]),
 class StandIn:
     """A predictor that finds one object in each image, and may fail at the second."""
 
+    batch_size = 1
+
     def __init__(self, error=None):
-        self.error = error
+        self.error, self.batches = error, 0
 
     def prepare(self, image):
         return Prepared(image[:1, :1].copy(), image.shape[1::-1])
 
-    def stream_prepared(self, images):
-        for number, _ in enumerate(images):
-            if number and self.error:
-                raise self.error
-            yield FOUND
+    def predict_batch(self, batch):
+        self.batches += 1
+        if self.batches > 1 and self.error:
+            raise self.error
+        return [FOUND]
 
 
 def predict(source, folder, error=None):
     folder.mkdir(exist_ok=True)
-    MediaRun(StandIn(error), folder).run(find_sources(str(source)))
+    MediaRun(StandIn(error), folder, draw=True, labels=None).run(find_sources(str(source)))
     return json.loads((folder / "detections.json").read_text())
 
 
@@ -101,13 +103,14 @@ def test_a_batch_does_not_hold_large_images_at_full_size(tmp_path, monkeypatch):
         return image
 
     class Batching(StandIn):
-        def stream_prepared(self, images):
-            batch = list(images)
+        batch_size = 5
+
+        def predict_batch(self, batch):
             assert [reference() for reference in decoded] == [None] * 5
             yield from [FOUND] * len(batch)
 
     monkeypatch.setattr(media, "read_image", read)
     for number in range(5):
         write_picture(tmp_path / f"in/{number}.jpg")
-    MediaRun(Batching(), tmp_path).run(find_sources(str(tmp_path / "in")))
+    MediaRun(Batching(), tmp_path, draw=True, labels=None).run(find_sources(str(tmp_path / "in")))
     assert len([*(tmp_path / "annotated").iterdir()]) == 5
