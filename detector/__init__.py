@@ -15,7 +15,7 @@ from detector.errors import DetectorError
 if TYPE_CHECKING:
     from detector.cli.api import evaluate, train
     from detector.inference.predictor import Prediction, Predictor
-    from detector.interop.load import load
+    from detector.interop.published import load
     from detector.models.backbones.base import Backbone
     from detector.models.detector import Head
     from detector.models.pyramid.head import PyramidHead
@@ -34,7 +34,7 @@ _MODULES = {
     "cli.api": "train evaluate",
     "reports.results": "Result",
     "inference.predictor": "Predictor Prediction",
-    "interop.load": "load",
+    "interop.published": "load",
     "models.pyramid.head": "PyramidHead",
     "models.pyramid.loss": "IoUAwareLoss",
     "models.backbones.base": "Backbone",

@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,6 @@ from detector.datasets.labels import LabelError, read_text
 from detector.errors import DetectorError
 from detector.models.backbones.cfg import ACTIVATIONS, Layer
 
-ALIASES = {"network": "net", "conv": "convolutional", "max": "maxpool"}
 # Keys that change what a layer computes, and the only value that each may have here.
 FIXED = {
     "net": {"channels": "3"},
@@ -47,13 +47,11 @@ class _Section:
         return LabelError(f"[{self.kind}] at line {self.line} {cause}")
 
     def numbers(self, key: str) -> list[float]:
-        try:
+        with suppress(ValueError):
             values = [float(value) for value in self.keys.get(key, "").replace(",", " ").split()]
-        except ValueError:
-            values = []
-        if not values or not all(map(math.isfinite, values)):
-            raise self.error(f"needs a number for {key}")
-        return values
+            if values and all(map(math.isfinite, values)):
+                return values
+        raise self.error(f"needs a number for {key}")
 
     def whole(self, key: str, default: int | None = None, least: int = 1) -> int:
         value, *more = [default] if key not in self.keys and default is not None else self.numbers(key)
@@ -75,7 +73,7 @@ def _sections(text: str) -> list[_Section]:
         if not (line := re.split("[#;]", line)[0].strip()):
             continue
         if title := re.fullmatch(r"\[\s*(\w+)\s*]", line):
-            sections.append(_Section(ALIASES.get(title[1], title[1]), number, {}))
+            sections.append(_Section(title[1], number, {}))
         elif sections and "=" in line:
             sections[-1].keys.setdefault(*map(str.strip, line.split("=", 1)))  # Darknet too takes the first.
         else:
@@ -91,15 +89,8 @@ def _sections(text: str) -> list[_Section]:
 
 
 def _network(sections: list[_Section]) -> Cfg:
-    kinds = [section.kind for section in sections]
-    if (
-        len(kinds) < 4
-        or [kinds[0], *kinds[-2:]] != ["net", "convolutional", "region"]
-        or {"net", "region"} & {*kinds[1:-1]}
-    ):
-        raise LabelError(
-            "a YOLOv2 .cfg has one [net], then layers that end in a [convolutional], and then one [region]"
-        )
+    if not re.fullmatch("net( (?!net|region)[a-z]+)+ convolutional region", " ".join(s.kind for s in sections)):
+        raise LabelError("a YOLOv2 .cfg has one [net], layers that end in a [convolutional], and one [region]")
     net, *middle, region = sections
     *layers, last = (_layer(section, number) for number, section in enumerate(middle))
     values, classes, count = region.numbers("anchors"), region.whole("classes", 20), region.whole("num", 1)

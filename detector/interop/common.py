@@ -8,16 +8,13 @@ from detector.settings.value import Settings
 PUBLISHED_CLASSES = {"voc": VOC_CLASSES, "coco": COCO_CLASSES}
 
 
-def class_names(given: list[str] | None, count: int | None, finding: str) -> list[str]:
-    """Those given, or else VOC's or COCO's by their number. `finding` says what the file holds."""
-    if given is not None:
-        if count not in (None, len(given)):
-            raise DetectorError(f"{finding}, but {len(given)} are named. The background needs no name.")
-        return given
-    for classes in PUBLISHED_CLASSES.values():
+def class_names(given: list[str] | None, count: int, file: object) -> list[str]:
+    """Names for the `count` classes of a file: those given, or else VOC's or COCO's by their number."""
+    for classes in PUBLISHED_CLASSES.values() if given is None else [given]:
         if len(classes) == count:
             return list(classes)
-    raise DetectorError(f"{finding}. Name them with classes=[a,b] or names=FILE.")
+    problem = "Name them with classes=[a,b] or names=FILE" if given is None else f"You named {len(given)}"
+    raise DetectorError(f"{file} has {count} classes. {problem}. The background needs no name.")
 
 
 def published_data(classes: list[str]) -> str | None:

@@ -7,7 +7,7 @@ from detector.interop.cfg import Cfg
 from detector.interop.common import class_names, paper_settings, published_data
 from detector.models.building import build_model
 from detector.models.detector import Detector
-from detector.models.weights.darknet import count_darknet_floats, load_darknet_weights
+from detector.models.weights.darknet import load_darknet_weights, read_darknet_floats
 
 VOC_FLOATS, COCO_FLOATS, TINY_VOC_FLOATS, TINY_COCO_FLOATS = 50_676_061, 50_983_561, 15_867_885, 11_237_145
 CLASSES_BY_FLOATS = {VOC_FLOATS: 20, COCO_FLOATS: 80, TINY_VOC_FLOATS: 20, TINY_COCO_FLOATS: 80}
@@ -17,18 +17,16 @@ TINY_VOC_ANCHORS = [[1.08, 1.19], [3.42, 4.41], [6.63, 11.38], [9.42, 5.11], [16
 
 def from_darknet(path: Path, cfg: Cfg | None = None, names: list[str] | None = None) -> Detector:
     """With no `cfg`, the file must be as long as one of the four published ones, and is taken to have its layers."""
-    floats = count_darknet_floats(path)
-    if cfg:
-        classes = class_names(names, cfg.classes, f"The .cfg has {cfg.classes} classes")
-    elif floats in CLASSES_BY_FLOATS:
-        classes = class_names(names, CLASSES_BY_FLOATS[floats], f"{path} has {CLASSES_BY_FLOATS[floats]} classes")
-        if not published_data(classes):
-            raise DetectorError("A .weights file does not hold its anchors. Name the model's .cfg with cfg=FILE.")
-    else:
+    floats = len(read_darknet_floats(path))
+    if not cfg and floats not in CLASSES_BY_FLOATS:
         raise DetectorError(
             f"{path} holds {floats:,} numbers, unlike YOLOv2 for VOC or COCO: it is cut short, or has other classes "
             "or layers. Name the model's .cfg with cfg=FILE."
         )
+    count = cfg.classes if cfg else CLASSES_BY_FLOATS[floats]
+    classes = class_names(names, count, "The .cfg" if cfg else path)
+    if not cfg and not published_data(classes):
+        raise DetectorError("A .weights file does not hold its anchors. Name the model's .cfg with cfg=FILE.")
     settings = paper_settings(classes, "model=yolov2")
     if not cfg and floats == TINY_VOC_FLOATS:
         cfg = _tiny(1024, TINY_VOC_ANCHORS, len(classes))

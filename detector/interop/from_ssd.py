@@ -31,8 +31,7 @@ def from_ssd_file(path: Path, names: list[str] | None = None) -> Detector:
     logits = range(len(state["conf.0.bias"]) // PRIORS_IN_FIRST_MAP)
     has_coco_ids = from_torchvision and len(logits) == COCO_LOGITS and len(names or ()) != COCO_LOGITS - 1
     background = [0, *UNUSED_COCO_IDS * has_coco_ids]
-    count = len(logits) - len(background)
-    classes = class_names(names, count, f"{path} has {count} classes")
+    classes = class_names(names, len(logits) - len(background), path)
 
     settings = paper_settings(classes, "model=ssd300", priors_of="coco" if from_torchvision else None)
     if from_torchvision:
@@ -40,7 +39,7 @@ def from_ssd_file(path: Path, names: list[str] | None = None) -> Detector:
         settings = settings.with_values(its_ways)
     try:
         backbone = VGG16(settings.model.strides)
-        backbone.load_caffe_layers({key.removeprefix("vgg."): value for key, value in state.items()})
+        backbone.load_layers({key.removeprefix("vgg."): value for key, value in state.items()})
         model = build_model(settings, classes, backbone=backbone)
         _load_head(model.head, state, background + [logit for logit in logits if logit not in background])
     except (KeyError, RuntimeError, IndexError) as error:

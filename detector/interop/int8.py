@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -27,12 +29,7 @@ def quantize(network: Any, model: Detector, index: DatasetIndex) -> Any:
     import onnx
     from onnxruntime import quantization
 
-    class Images(quantization.CalibrationDataReader):
-        batches = _calibration_batches(model, index)
-
-        def get_next(self) -> dict[str, np.ndarray] | None:
-            return next(self.batches, None)
-
+    images = SimpleNamespace(get_next=partial(next, _calibration_batches(model, index), None))
     logging.disable(logging.WARNING)  # It advises, through the root logger, steps that the exporter has taken.
     try:
         with TemporaryDirectory() as folder:
@@ -40,7 +37,7 @@ def quantize(network: Any, model: Detector, index: DatasetIndex) -> Any:
             quantization.quantize_static(
                 Path(folder, "fp32.onnx"),
                 Path(folder, "int8.onnx"),
-                Images(),
+                images,
                 per_channel=True,
                 nodes_to_quantize=_up_to_the_predictors(network.graph),
                 activation_type=quantization.QuantType.QUInt8,

@@ -63,7 +63,7 @@ def framed(network: Any, model: Detector, postprocessing: Postprocessing, nms: b
     from onnx_ir.passes import common as passes
     from onnxscript import GraphBuilder
 
-    whole = ir.serde.deserialize_model(network)
+    whole: Any = ir.serde.deserialize_model(network)
     graph, builder = whole.graph, GraphBuilder(whole.graph)
     op, images = builder.op, builder.input("images", ir.DataType.UINT8, ["B", "H", "W", 3])
     boxes, scores = graph.outputs.pop(0), graph.outputs.pop(0)

@@ -1,20 +1,23 @@
-"""Published detectors by name. Each is downloaded, verified and converted once."""
+"""Opening a detector by its path, or a published one by its name, which is downloaded, verified and converted once."""
 
 import logging
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from detector.errors import DetectorError
+from detector.inference.predictor import Predictor
 from detector.interop import from_darknet
 from detector.interop.from_ssd import from_ssd_file
+from detector.models.backbones.base import Backbone
 from detector.models.backbones.darknet import WEIGHTS_HOSTS
-from detector.models.checkpoint import Checkpoint, make_checkpoint, read_checkpoint, write_checkpoint
-from detector.models.detector import Detector
+from detector.models.checkpoint import Checkpoint, make_checkpoint, read_checkpoint, restore_model, write_checkpoint
+from detector.models.detector import Detector, Head
 from detector.models.weights.darknet import read_darknet_floats
 from detector.models.weights.files import weights_folder
+from detector.ranges import Precision
 from detector.runtime.downloads import download, verify_digest
 
 log = logging.getLogger(__name__)
@@ -56,6 +59,29 @@ PUBLISHED = {
 
 def is_published_name(name: object) -> bool:
     return str(name) in PUBLISHED and not Path(str(name)).is_file()
+
+
+def load(
+    path: str | Path,
+    threshold: float | None = 0.25,
+    device: str = "auto",
+    batch_size: int | None = None,
+    backbone: Backbone | None = None,
+    head: type[Head] | None = None,
+    precision: Precision = "auto",
+) -> Predictor:
+    """A predictor from a checkpoint, offline.
+
+    threshold: the score that a box must exceed; None for the low one that evaluation uses.
+    backbone: a fresh instance, if the model was trained with a backbone of your own.
+    head: the class, if it was trained with a head of your own.
+    """
+    checkpoint = open_checkpoint(path)
+    settings = checkpoint["settings"].with_values({"model.head._target_": head} if head else {})
+    model = restore_model(checkpoint, settings, backbone)
+    if threshold is not None:
+        model.postprocessing = replace(model.postprocessing, score_threshold=threshold)
+    return Predictor(model, device, batch_size, precision)
 
 
 def open_checkpoint(name: object) -> Checkpoint:

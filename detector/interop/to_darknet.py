@@ -41,35 +41,24 @@ def _sections(model: Detector) -> list[Section]:
         raise DetectorError(
             "Only YOLOv2 on backbone=darknet19 or tiny, or from a .cfg, has a Darknet form. Use format=onnx."
         )
-    layers: list[Section] = []
-    stage_ends = []
     if isinstance(backbone, CfgNet):
-        layers += map(_cfg_section, backbone.description)
+        layers = [_cfg_section(layer) for layer in backbone.description]
         taps = [len(layers) - 1]
     else:
-        for stage in backbone.stages:
-            layers += _layers(stage)
-            stage_ends.append(len(layers) - 1)
-        taps = [stage_ends[stage] for stage in backbone.taps]
+        layers = _layers(backbone)
+        taps = [len(_layers(backbone.stages[: stage + 1])) - 1 for stage in backbone.taps]
     if isinstance(model.neck, TopDownNeck):
         _add_neck(layers, model.neck, taps)
     layers += _layers(head.trunk)
     if head.has_passthrough:
-        layers.append(_route(layers, taps[0]))
-        layers += [*_layers(head.passthrough), ("reorg", {"stride": 2}), ("route", {"layers": "-1,-4"})]
-        layers += _layers(head.merge)
+        layers += [_route(layers, taps[0]), *_layers(head.passthrough), ("reorg", {"stride": 2})]
+        layers += [("route", {"layers": "-1,-4"}), *_layers(head.merge)]
     layers += _layers(head.predictor)
     anchors = model.settings.model.head.anchors
-    region = {
-        "anchors": ", ".join(f"{float(width)},{float(height)}" for width, height in anchors),
-        "classes": len(model.classes),
-        "num": len(anchors),
-        "coords": 4,
-        "softmax": 1,
-        "bias_match": 1,
-    }
+    sizes = ", ".join(f"{float(width)},{float(height)}" for width, height in anchors)
+    region = {"anchors": sizes, "classes": len(model.classes), "num": len(anchors)}
     net = {"batch": 1, "subdivisions": 1, "width": width, "height": height, "channels": 3}
-    return [("net", net), *layers, ("region", region)]
+    return [("net", net), *layers, ("region", region | {"coords": 4, "softmax": 1, "bias_match": 1})]
 
 
 def _add_neck(layers: list[Section], neck: TopDownNeck, taps: list[int]) -> None:

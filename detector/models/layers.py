@@ -47,20 +47,19 @@ def buffers_restored(model: nn.Module) -> Iterator[None]:
 
 
 @torch.no_grad()
-def rescale_activations(model: nn.Module, images: Tensor) -> list[float]:
-    """Scales each RescalableConv so that its output, after the ReLU, has an RMS of 1 on `images`. Returns the factors.
+def rescale_activations(model: nn.Module, images: Tensor) -> None:
+    """Scales each RescalableConv so that its output, after the ReLU, has an RMS of 1 on `images`.
 
     This is not in the paper. SSD's later feature maps start up to 200 times weaker than its first, which alone is
     normalised, so without it a short run learns only small objects.
     """
-    factors = []
 
     def rescale(conv: nn.Module, _: object, output: Tensor) -> Tensor:
         rms = output.relu().square().mean().sqrt().item()
-        factors.append(1 / rms if rms > 0 else 1.0)
+        factor = 1 / rms if rms > 0 else 1.0
         for parameter in conv.parameters():
-            parameter.mul_(factors[-1])
-        return output * factors[-1]
+            parameter.mul_(factor)
+        return output * factor
 
     hooks = [conv.register_forward_hook(rescale) for conv in model.modules() if isinstance(conv, RescalableConv)]
     if hooks:
@@ -68,4 +67,3 @@ def rescale_activations(model: nn.Module, images: Tensor) -> list[float]:
             model(images)
     for hook in hooks:
         hook.remove()
-    return factors

@@ -16,7 +16,7 @@ import detector
 from detector.datasets.published import VOC_CLASSES
 from detector.datasets.shapes import draw_scene
 from detector.interop.published import PUBLISHED
-from detector.models.checkpoint import PUBLISHED_NAMES
+from  import PUBLISHED_NAMES
 from detector.models.weights.files import weights_folder
 from detector.runtime.downloads import verify_digest
 from tests.fitting.scenes import write_scenes

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
-import torch
 from torch import Tensor, nn
 
 from detector.errors import DetectorError
@@ -15,9 +14,8 @@ from detector.models.backbones.base import StagedBackbone
 from detector.models.layers import RescalableConv
 from detector.models.weights.files import hub_weights, read_state_dict
 
-# Where the convolutions stand in the layer lists of published weight files.
-CONV_POSITIONS = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28)
-CONV6_CONV7_POSITIONS = (31, 33)
+# Where the convolutions stand in the layer lists of published weight files. The last two are conv6 and conv7.
+CONV_POSITIONS = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28, 31, 33)
 CAFFE_MEAN = (123.0, 117.0, 104.0)
 
 
@@ -54,24 +52,18 @@ class VGG16(StagedBackbone):
     def load_pretrained(self, path: Path | None) -> None:
         """Reads timm's or torchvision's classifier, or ssd.pytorch's vgg16_reducedfc.pth."""
         path = path or hub_weights("timm/vgg16.tv_in1k")
-        state = read_state_dict(path)
         try:
-            if "0.weight" in state:
-                self.load_caffe_layers(state)
-            else:
-                self._load_layers(_classifier_layers(state))
+            self.load_layers(read_state_dict(path))
         except (KeyError, RuntimeError) as error:
             raise DetectorError(f"{path} does not hold VGG-16's weights: {error}") from error
 
-    def load_caffe_layers(self, state: dict[str, Tensor]) -> None:
-        """Loads layers named by position, converted from Caffe and so trained on unscaled pixels."""
-        self._load_layers([_layer(state, str(position)) for position in CONV_POSITIONS + CONV6_CONV7_POSITIONS])
-        self.mean, self.std = CAFFE_MEAN, (1.0, 1.0, 1.0)
-
-    @torch.no_grad()
-    def _load_layers(self, layers: list[tuple[Tensor, Tensor]]) -> None:
-        for conv, (weight, bias) in zip(self.convolutions(), layers, strict=False):
-            conv.load_state_dict({"weight": weight, "bias": bias})
+    def load_layers(self, state: dict[str, Tensor]) -> None:
+        if "0.weight" in state:  # Layers named by position come from Caffe, and were trained on unscaled pixels.
+            self.mean, self.std = CAFFE_MEAN, (1.0, 1.0, 1.0)
+        else:
+            state = _as_in_caffe(state)
+        for conv, position in zip(self.convolutions(), CONV_POSITIONS, strict=False):
+            conv.load_state_dict({kind: state[f"{position}.{kind}"] for kind in ("weight", "bias")})
 
 
 def _convolutions(*channels: int) -> list[nn.Module]:
@@ -87,20 +79,16 @@ def _pool(kernel: int = 2, stride: int = 2, ceil_mode: bool = False) -> list[nn.
     return [nn.MaxPool2d(kernel, stride, (kernel - 1) // 2, ceil_mode=ceil_mode), nn.ReLU(inplace=True)]
 
 
-def _layer(state: dict[str, Tensor], name: str) -> tuple[Tensor, Tensor]:
-    return state[f"{name}.weight"], state[f"{name}.bias"]
-
-
-def _classifier_layers(state: dict[str, Tensor]) -> list[tuple[Tensor, Tensor]]:
-    """Returns the weights and biases of the 13 convolutions, and then of conv6 and conv7.
+def _as_in_caffe(classifier: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Names a classifier's layers by their positions, and makes conv6 and conv7.
 
     Those two are subsampled from fc6 and fc7: every 4th channel, and every 3rd row and column of fc6's 7x7 kernel.
     """
-    from_timm = "pre_logits.fc1.weight" in state
-    fc6, bias6 = _layer(state, "pre_logits.fc1" if from_timm else "classifier.0")
-    fc7, bias7 = _layer(state, "pre_logits.fc2" if from_timm else "classifier.3")
-    return [
-        *(_layer(state, f"features.{position}") for position in CONV_POSITIONS),
-        (fc6.view(4096, 512, 7, 7)[::4, :, ::3, ::3], bias6[::4]),
-        (fc7.view(4096, 4096, 1, 1)[::4, ::4], bias7[::4]),
-    ]
+    from_timm = "pre_logits.fc1.weight" in classifier
+    fc6, fc7 = ("pre_logits.fc1", "pre_logits.fc2") if from_timm else ("classifier.0", "classifier.3")
+    return {name.removeprefix("features."): tensor for name, tensor in classifier.items()} | {
+        "31.weight": classifier[f"{fc6}.weight"].view(4096, 512, 7, 7)[::4, :, ::3, ::3],
+        "31.bias": classifier[f"{fc6}.bias"][::4],
+        "33.weight": classifier[f"{fc7}.weight"].view(4096, 4096, 1, 1)[::4, ::4],
+        "33.bias": classifier[f"{fc7}.bias"][::4],
+    }

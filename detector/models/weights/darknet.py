@@ -14,28 +14,27 @@ def darknet_tensors(module: nn.Module) -> list[Tensor]:
     """A network's tensors in the order of a weight file."""
     if isinstance(module, DarknetConv):
         names = ("norm.bias", "norm.weight", "norm.running_mean", "norm.running_var", "conv.weight")
-    elif isinstance(module, nn.Conv2d):
-        names = ("bias", "weight")  # type: ignore[assignment]
-    else:
-        return [tensor for child in module.children() for tensor in darknet_tensors(child)]
-    state = module.state_dict()
-    return [state[name] for name in names]
+        return [module.state_dict()[name] for name in names]
+    if isinstance(module, nn.Conv2d):
+        return [module.state_dict()[name] for name in ("bias", "weight")]
+    return [tensor for child in module.children() for tensor in darknet_tensors(child)]
 
 
-def count_darknet_floats(path: Path) -> int:
+def read_darknet_floats(path: Path, count: int | None = None) -> np.ndarray:
+    """The numbers after the header. The file has no checksum or names, so their `count` is what is checked."""
     if not path.is_file():
         raise DetectorError(f"There is no file {path}.")
-    return max(path.stat().st_size - _header_bytes(path), 0) // 4
-
-
-def read_darknet_floats(path: Path, count: int) -> np.ndarray:
-    """The numbers after the header. The file has no checksum or names, so their count is what is checked."""
-    if (found := count_darknet_floats(path)) != count:
+    version = np.fromfile(path, "<i4", count=2).tolist()
+    if len(version) < 2 or not all(0 <= part < 1000 for part in version):
+        raise DetectorError(f"{path} is not a Darknet weight file. A failed download is often a web page.")
+    # The header has three version numbers and then the images seen, which take two words from version 0.2 on.
+    floats = np.fromfile(path, "<f4")[5 if version >= [0, 2] else 4 :]
+    if count not in (None, len(floats)):
         raise DetectorError(
-            f"{path} holds {found:,} numbers where {count:,} are expected: it is cut short, or is for another "
+            f"{path} holds {len(floats):,} numbers where {count:,} are expected: it is cut short, or is for another "
             "network or another number of classes."
         )
-    return np.fromfile(path, "<f4", count, offset=_header_bytes(path))
+    return floats
 
 
 def load_darknet_weights(module: nn.Module, path: Path, count: int | None = None) -> None:
@@ -45,12 +44,3 @@ def load_darknet_weights(module: nn.Module, path: Path, count: int | None = None
     floats = torch.from_numpy(read_darknet_floats(path, count or sum(lengths)))
     for tensor, values in zip(tensors, floats[: sum(lengths)].split(lengths), strict=True):
         tensor.copy_(values.view(tensor.shape))
-
-
-def _header_bytes(path: Path) -> int:
-    """Three version numbers, then the images seen, whose width depends on the version."""
-    version = np.fromfile(path, "<i4", count=2).tolist()
-    if len(version) < 2 or not all(0 <= part < 1000 for part in version):
-        raise DetectorError(f"{path} is not a Darknet weight file. A failed download is often a web page.")
-    major, minor = version
-    return 12 + (8 if major * 10 + minor >= 2 else 4)
