@@ -4,7 +4,6 @@ import logging
 import time
 from datetime import timedelta
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
@@ -27,27 +26,15 @@ class RunLog:
         self.steps, self.batch_size = steps, batch_size
         # What a killed run logged after its last checkpoint is hidden, so a resumed curve is one line.
         self.board = SummaryWriter(folder / "tensorboard", purge_step=step + 1 if step else 0, flush_secs=30)
-        columns = (
-            MofNCompleteColumn(),
-            BarColumn(bar_width=None),
-            TextColumn("{task.description}", markup=False),
-        )
+        columns = MofNCompleteColumn(), BarColumn(bar_width=None), TextColumn("{task.description}", markup=False)
         self.bar = Progress(*columns, console=console, disable=not console.is_terminal, refresh_per_second=2)
         self.task = self.bar.add_task("starting", total=steps, completed=step)
         self._last_step, self._last_time, self._last_line = step, time.monotonic(), -np.inf
+        self.bar.start()
 
-    def __enter__(self) -> Self:
-        if console.is_terminal:
-            self.bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if console.is_terminal:
-            self.bar.stop()
+    def close(self) -> None:
+        self.bar.stop()
         self.board.close()
-
-    def advance(self) -> None:
-        self.bar.advance(self.task)
 
     def losses(self, step: int, losses: dict[str, float], lr: float) -> None:
         now = time.monotonic()
@@ -61,7 +48,7 @@ class RunLog:
         terms = "  ".join(f"{name} {value:.3f}" for name, value in losses.items()) or "loss not finite"
         left = timedelta(seconds=round((self.steps - step) * seconds_a_step))
         status = f"{terms}  {speed:.{0 if speed >= 100 else 1}f} img/s  {left} left"
-        self.bar.update(self.task, description=status)
+        self.bar.update(self.task, completed=step, description=status)
         if now - self._last_line > SECONDS_BETWEEN_LINES or step == self.steps:
             self._last_line = now
             # Debug lines reach the log file but not the terminal, which has the bar.
@@ -82,10 +69,7 @@ class RunLog:
         for name, figures in metrics["per_class"].items():
             if figures["objects"]:
                 self.board.add_scalar(f"voc07_ap/{name}".encode(errors="replace").decode(), figures["voc07_ap"], step)
-        self.image("predictions", predictions, step)
-
-    def image(self, tag: str, image: np.ndarray, step: int) -> None:
-        self.board.add_image(tag, image, step, dataformats="HWC")
+        self.board.add_image("predictions", predictions, step, dataformats="HWC")
 
 
 def sample_sheet(batch: Batch, classes: list[str]) -> np.ndarray:

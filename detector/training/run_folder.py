@@ -1,6 +1,5 @@
 """A run's folder: who may write to it, what it already holds, and its checkpoints."""
 
-import copy
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ import numpy as np
 import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from detector.datasets.index import DatasetIndex
 from detector.errors import DetectorError
@@ -75,54 +75,31 @@ def exclusive(folder: Path, last_written_at: int | None = None) -> Iterator[None
 
 
 class RunFolder:
-    """Writes a run's checkpoints. On any rank but the main one it does nothing."""
+    """The main rank saves checkpoints through it. Training waits only for a copy in memory, which a thread writes."""
 
     def __init__(self, path: Path, data: dict[str, str], train_split: DatasetIndex, earlier: Checkpoint | None) -> None:
         """`data` is the fingerprint of each split; `earlier` is the checkpoint that the run resumes or starts from."""
         self.path, self.data, self.is_main = path, data, current_process().is_main
-        self.writer = CheckpointWriter()
-        if self.is_main:
-            inherited = earlier["about"].get("trained_on", []) if earlier else []
-            self.trained_on = torch.from_numpy(
-                np.union1d(train_split.content_digests(), np.asarray(inherited, np.int64))
-            )
-
-    def save_last(self, model: Detector, step: int, training: dict[str, Any]) -> None:
-        if self.is_main:
-            (self.path / METRICS_FILE).unlink(missing_ok=True)  # It would no longer describe last.pt.
-            checkpoint = make_checkpoint(model, step=step, trained_on=self.trained_on)
-            self.writer.write(checkpoint | {"training": training | {"data": self.data}}, self.path / LAST)
-
-    def save_best(self, model: Detector, step: int, chosen_by: dict[str, Any] | None) -> None:
-        if self.is_main:
-            checkpoint = make_checkpoint(model, step=step, trained_on=self.trained_on, chosen_by=chosen_by)
-            self.writer.write(checkpoint, self.path / BEST)
-
-
-class CheckpointWriter:
-    """Training waits only for a copy in memory. A thread writes the copies, in order."""
-
-    def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(max_workers=1)
         self._pending: Future[None] | None = None
+        if self.is_main:
+            inherited = np.asarray(earlier["about"].get("trained_on", []) if earlier else [], np.int64)
+            self.trained_on = torch.from_numpy(np.union1d(train_split.content_digests(), inherited))
 
-    def write(self, checkpoint: Checkpoint, path: Path) -> None:
-        self.wait()
-        self._pending = self._thread.submit(write_checkpoint, _snapshot(checkpoint), path)
+    def save_last(self, model: Detector, step: int, training: dict[str, Any]) -> None:
+        (self.path / METRICS_FILE).unlink(missing_ok=True)  # It would no longer describe last.pt.
+        checkpoint = make_checkpoint(model, step=step, trained_on=self.trained_on)
+        self._write(checkpoint | {"training": training | {"data": self.data}}, LAST)
 
-    def raise_if_failed(self) -> None:
-        if self._pending and self._pending.done():
-            self.wait()
+    def save_best(self, model: Detector, step: int, chosen_by: dict[str, Any] | None) -> None:
+        self._write(make_checkpoint(model, step=step, trained_on=self.trained_on, chosen_by=chosen_by), BEST)
 
-    def wait(self) -> None:
-        pending, self._pending = self._pending, None
-        if pending:
-            pending.result()
+    def finish_writing(self, wait: bool = True) -> None:
+        """Raises the error of a write that has failed."""
+        if self._pending and (wait or self._pending.done()):
+            self._pending.result()
 
-
-def _snapshot(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.detach().to("cpu", copy=True)
-    if isinstance(value, dict):
-        return {key: _snapshot(entry) for key, entry in value.items()}
-    return copy.copy(value)
+    def _write(self, checkpoint: Checkpoint, name: str) -> None:
+        self.finish_writing()
+        snapshot = tree_map_only(Tensor, lambda tensor: tensor.detach().to("cpu", copy=True), checkpoint)
+        self._pending = self._thread.submit(write_checkpoint, snapshot, self.path / name)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,10 +15,10 @@ from detector.runtime.devices import autocast
 from detector.runtime.ranks import all_reduce_sum, current_process
 from detector.settings.parts import signature
 from detector.structures import Batch, Loss
-from detector.training.compiling import compile_loss, compile_network
 
 # fp16 needs the loss scaled up. The scale halves when gradients overflow, and doubles after this many good steps.
 INITIAL_LOSS_SCALE, LOSS_SCALE_PERIOD = 1024.0, 2000
+MAX_COMPILED_BOXES = 128  # In one image. The eager loss takes more of them in bounded memory.
 
 
 class TrainingStep:
@@ -42,9 +43,7 @@ class TrainingStep:
             self.ddp.broadcast_buffers = False  # Rank 0's BatchNorm statistics are shared only for evaluation.
         self.set_compiled(compile)
 
-        def scalar(value: float) -> Tensor:
-            return torch.tensor(value, device=self.device)
-
+        scalar = partial(torch.tensor, device=self.device)
         self.images_seen = scalar(0)
         self.loss_scale = scalar(INITIAL_LOSS_SCALE if precision == torch.float16 else 1.0)
         self.good_streak, self.bad_streak = scalar(0), scalar(0)
@@ -57,7 +56,10 @@ class TrainingStep:
         self.network: Callable[[Tensor], Any] = self.ddp or self.model
         self.loss: Callable[..., Loss] = self.loss_layer
         if compile:
-            self.network, self.loss = compile_network(self.network), compile_loss(self.loss_layer)
+            # One graph for each input size. Under DDP it is cut where gradients can start to travel.
+            torch.compiler.config.recompile_limit = 64  # The default of 8 is fewer than YOLOv2's input sizes.
+            self.network = torch.compile(self.network, dynamic=False, fullgraph=self.ddp is None)
+            self.loss = compile_loss(self.loss_layer)
 
     def set_lr(self, lr: float) -> None:
         for group in self.optimizer.param_groups:
@@ -147,3 +149,17 @@ class TrainingStep:
             self.loss_totals.setdefault(name, torch.zeros_like(value)).add_(value)
         if self.precision == torch.float16:
             self.loss_scale *= torch.where(good, 1 + (self.good_streak % LOSS_SCALE_PERIOD == 0), 0.5)
+
+
+def compile_loss(loss: nn.Module) -> Callable[..., Loss]:
+    """Apart from the network, and for any number of boxes, so that a crowded batch recompiles nothing."""
+    compiled = torch.compile(loss, dynamic=False, fullgraph=True)
+
+    def run(output: Any, targets: Sequence[Tensor], **progress: Tensor) -> Loss:
+        if targets[0].shape[1] > MAX_COMPILED_BOXES:
+            return loss(output, targets, **progress)
+        for tensor in targets:
+            torch._dynamo.mark_dynamic(tensor, 1)
+        return compiled(output, targets, **progress)
+
+    return run

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import threading
 import time
+from contextlib import ExitStack
 from typing import Any, Self
 
 import torch
@@ -20,7 +21,7 @@ CTRL_C, HANG_UP = "SIGINT", "SIGHUP"  # After these, a job is not to be requeued
 SECOND_CTRL_C_SECONDS = 1  # torchrun passes on the Ctrl-C that its processes also get from the terminal.
 
 
-class StopRequests:
+class StopRequests(ExitStack):
     """A context in which a stop signal is only noted, for the loop to act on. A second Ctrl-C stops at once.
 
     Python gives signals to the main thread alone, so in any other thread only the deadline counts.
@@ -28,21 +29,17 @@ class StopRequests:
 
     def __init__(self, deadline: float | None = None) -> None:
         """`deadline` is on the clock of time.monotonic."""
-        self.deadline = deadline
+        super().__init__()
+        self.deadline, self._signalled_at = deadline, 0.0
         self.signal: str | None = None
-        self._signalled_at = 0.0
 
     def __enter__(self) -> Self:
-        self._previous = {}
         for number in STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ():
-            under_nohup = number.name == HANG_UP and signal.getsignal(number) == signal.SIG_IGN
-            if not under_nohup:
-                self._previous[number] = signal.signal(number, self._note)
+            previous = signal.getsignal(number) or signal.SIG_DFL  # None means that it was set outside Python.
+            if (number.name, previous) != (HANG_UP, signal.SIG_IGN):  # As under nohup.
+                signal.signal(number, self._note)
+                self.callback(signal.signal, number, previous)
         return self
-
-    def __exit__(self, *_: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)  # None: set outside Python.
 
     def agreed_reason(self) -> str | None:
         """Returns why to stop now, if any rank has a reason. Every rank must ask at the same step."""

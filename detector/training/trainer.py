@@ -93,7 +93,7 @@ class Trainer:
                 if reason := stop.agreed_reason():
                     self._save(folder)
                     return reason
-                folder.writer.raise_if_failed()
+                folder.finish_writing(wait=False)
                 started = time.monotonic()
 
             self._save(folder)
@@ -133,15 +133,15 @@ class Trainer:
         """Opens the logs and the loaders, which `stack` closes, and returns the batches."""
         steps = self.schedule.steps
         self.watched = stack.enter_context(scoring.runner(self.scored_model, scoring.watched))
-        stack.callback(folder.writer.wait)
+        stack.callback(folder.finish_writing)
         stack.push(lambda _, error, __: self._save(folder) if isinstance(error, UnreadableData) and self.step else None)
         if folder.is_main:
-            self.logs = stack.enter_context(RunLog(folder.path, self.step, steps, self.settings.batch_size))
+            self.logs = stack.enter_context(closing(RunLog(folder.path, self.step, steps, self.settings.batch_size)))
             self.logs.hyperparameters(self.model.settings, [f"eval/{scoring.evaluation.best_by}", "loss/total"])
             if self.step == 0:
                 sheet = sample_sheet(self.batches[0][0], self.model.classes)
                 save_image(sheet, folder.path / "samples.jpg")
-                self.logs.image("augmented_samples", sheet, 0)
+                self.logs.board.add_image("augmented_samples", sheet, 0, dataformats="HWC")
         if self.step < steps:
             self.update.warm_up(self.batches)
         batches: Iterator[list[Batch]] = stack.enter_context(closing(self.remaining_batches()))
@@ -154,8 +154,6 @@ class Trainer:
     def _log(self) -> None:
         """Reading the losses makes the host wait for the device, so it is done only every few steps."""
         step, steps = self.step, self.schedule.steps
-        if self.logs:
-            self.logs.advance()
         if step % self.settings.log_every and step not in (1, steps):
             return
         if (skipped := int(self.update.bad_streak)) >= min(PATIENCE, steps // 2 + 1):
@@ -191,7 +189,7 @@ class Trainer:
             curves = {"Loss": history.losses, f"Score on {split.name}": history.scores}
             metrics = scoring.test_and_report(model, (found, metrics), step, curves, folder)
             if folder.is_main:
-                folder.writer.wait()
+                folder.finish_writing()
                 write_metrics(folder.path, metrics)
 
     def _save_is_due(self) -> bool:

@@ -16,7 +16,7 @@ from detector.models.ssd.priors import PriorBox
 from detector.models.yolov2.head import YoloOutput
 from detector.models.yolov2.loss import YoloLoss
 from detector.structures import Targets
-from detector.training.compiling import compile_loss
+from detector.training.step import compile_loss
 
 
 def ssd_loss(bench: Bench) -> Result:

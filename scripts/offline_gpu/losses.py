@@ -14,7 +14,7 @@ from detector.settings.parts import build
 from detector.settings.resolving import training_settings
 from detector.settings.value import Settings
 from detector.structures import Targets
-from detector.training.compiling import compile_loss
+from detector.training.step import compile_loss
 from offline_gpu.cards import Card
 from offline_gpu.commands import VOC_CLASSES
 from offline_gpu.compiler import OfflineCompiler, unfilled_outputs
