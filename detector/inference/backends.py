@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -103,7 +103,7 @@ class OnnxBackend(Backend):
     """`graph` is the content of an exported file with NMS. It resizes images itself, so they go in one at a time."""
 
     device, batch_size = torch.device("cpu"), 1
-    prepare: Callable[[np.ndarray], np.ndarray] = staticmethod(np.asarray)
+    prepare: Any = staticmethod(np.asarray)
 
     def __init__(self, graph: bytes) -> None:
         import onnxruntime
