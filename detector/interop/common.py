@@ -2,7 +2,6 @@
 
 from detector.datasets.published import COCO_CLASSES, VOC_CLASSES
 from detector.errors import DetectorError
-from detector.settings.resolving import training_settings
 from detector.settings.value import Settings
 
 PUBLISHED_CLASSES = {"voc": VOC_CLASSES, "coco": COCO_CLASSES}
@@ -23,6 +22,8 @@ def published_data(classes: list[str]) -> str | None:
 
 def paper_settings(classes: list[str], *overrides: str, priors_of: str | None = None) -> Settings:
     """priors_of: the data set whose priors or anchors the model has, if not that of its classes."""
+    from detector.settings.resolving import training_settings  # It imports Hydra, which `load` seldom needs.
+
     data = published_data(classes)
     settings = training_settings(f"data={priors_of or data or 'voc'}", *overrides)
     return settings.select("backbone", "model", "choices").with_values({"choices.data": data})
