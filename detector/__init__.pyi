@@ -3,7 +3,7 @@ from .cli.api import train as train
 from .errors import DetectorError as DetectorError
 from .inference.predictor import Prediction as Prediction
 from .inference.predictor import Predictor as Predictor
-from .interop.load import load as load
+from .interop.published import load as load
 from .models.backbones.base import Backbone as Backbone
 from .models.detector import Head as Head
 from .models.pyramid.head import PyramidHead as PyramidHead
