@@ -7,6 +7,8 @@ model:
   size: null
   tile: null
   resize: null
+  scale: null
+  zoom: null
   postprocessing:
     score_threshold: null
     nms_threshold: null

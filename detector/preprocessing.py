@@ -13,32 +13,62 @@ Color = tuple[float, float, float]
 Resize = Literal["stretch", "letterbox"]
 Size = PositiveInt | tuple[PositiveInt, PositiveInt]  # The side of a square, or a width and a height.
 LETTERBOX_GREY = 128
+SIZE_STEP = 32  # The backbones' strides divide it, so input sizes are its multiples.
+WINDOW_FILL = 0.8  # An object that is longer than this share of a window is seldom seen whole in one.
 
 
 def width_height(size: int | Sequence[int]) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else (size[0], size[1])
 
 
+def average_blocks(image: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    """Shrinks an image towards a width and a height, until bilinear resizing to those would skip no pixel.
+
+    Each axis shrinks by a power of two, as JPEG's decoder can do it for training and an exported graph can repeat it.
+    """
+    height, width = image.shape[:2]
+    x, y = (1 << max(int(have // want).bit_length() - 1, 0) for have, want in zip((width, height), size, strict=True))
+    if x == y == 1:
+        return image
+    whole_blocks = image[: height - height % y, : width - width % x]
+    return cv2.resize(whole_blocks, (width // x, height // y), interpolation=cv2.INTER_AREA)
+
+
+def shrinks_for(shapes: np.ndarray, window: Sequence[int], shrinks: Sequence[int]) -> np.ndarray:
+    """(M,): for objects of these widths and heights (M, 2), the least of 1 and `shrinks` that fits each in a window."""
+    factors = np.array([1, *shrinks])
+    return factors[np.searchsorted(factors, (shapes / window).max(axis=1) / WINDOW_FILL).clip(max=len(shrinks))]
+
+
 @dataclass(frozen=True)
 class Preprocessing:
-    """An image is resized to `size`, and then normalised as (pixel - mean) / std on RGB values from 0 to 255."""
+    """An image is resized to `size`, and then normalised as (pixel - mean) / std on RGB values from 0 to 255.
+
+    With a `zoom`, an image is instead resized by that factor, and so each has an input of its own size.
+    """
 
     size: Size
     resize: Resize
     mean: Color = (0, 0, 0)
     std: Color = (1, 1, 1)
+    zoom: float | None = None
 
     @property
     def wh(self) -> tuple[int, int]:
         return width_height(self.size)
 
+    def input_sizes(self, image_sizes: np.ndarray) -> np.ndarray:
+        """Returns (..., 2): the width and height of the input, for images of width and height (..., 2)."""
+        if self.zoom:
+            return np.ceil(image_sizes * self.zoom).astype(int)
+        return np.broadcast_to(self.wh, image_sizes.shape)
+
     def placement(self, image_sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the top left corners and the sizes, in the input, of images of width and height (..., 2)."""
-        size = np.array(self.wh)
-        inner = np.broadcast_to(size, image_sizes.shape)
-        if self.resize == "letterbox":
+        """Returns the top left corners and the sizes of these images in their inputs."""
+        inner = size = self.input_sizes(image_sizes)
+        if self.resize == "letterbox" and not self.zoom:
             # Each side is as long as it would be if the other side filled the input, where that fits.
-            inner = (image_sizes * size[::-1] // image_sizes[..., ::-1]).clip(1, size)
+            inner = (image_sizes * size[..., ::-1] // image_sizes[..., ::-1]).clip(1, size)
         return (size - inner) // 2, inner
 
     def scale(self, image_sizes: np.ndarray) -> np.ndarray:
@@ -47,8 +77,10 @@ class Preprocessing:
 
     def prepare(self, image: np.ndarray) -> np.ndarray:
         """Resizes a uint8 image (H, W, 3) to the input's height and width."""
-        (left, top), (width, height) = self.placement(np.array(image.shape[1::-1]))
-        canvas = np.full((*self.wh[::-1], 3), LETTERBOX_GREY, np.uint8)
+        image_size = np.array(image.shape[1::-1])
+        (left, top), (width, height) = self.placement(image_size)
+        image = average_blocks(image, (width, height))
+        canvas = np.full((*self.input_sizes(image_size)[::-1], 3), LETTERBOX_GREY, np.uint8)
         # The exact variant gives the same pixels on every processor, and so can be repeated in an exported model.
         inner = canvas[top : top + height, left : left + width]
         cv2.resize(image, (width, height), dst=inner, interpolation=cv2.INTER_LINEAR_EXACT)
@@ -57,5 +89,7 @@ class Preprocessing:
     def to_pixels(self, boxes: np.ndarray, image_sizes: np.ndarray) -> np.ndarray:
         """Converts boxes (N, 4) from fractions of the input to pixels of each one's own image, and clips them to it."""
         corner, inner = self.placement(image_sizes)
-        fractions = (boxes.reshape(-1, 2, 2) * self.wh - corner[:, None]) / inner[:, None]
+        fractions = (boxes.reshape(-1, 2, 2) * self.input_sizes(image_sizes)[:, None] - corner[:, None]) / inner[
+            :, None
+        ]
         return (fractions.clip(0, 1) * image_sizes[:, None]).reshape(-1, 4)

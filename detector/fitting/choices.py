@@ -12,7 +12,7 @@ from detector.fitting import geometry
 from detector.fitting.coverage import Coverage, fit_priors
 from detector.fitting.geometry import Objects
 from detector.fitting.mirrors import mirror_classes
-from detector.models.building import head_class, head_strides, prior_keys, training_wh
+from detector.models.building import head_class, head_strides, prior_keys, training_preprocessing, training_wh
 from detector.models.yolov2.anchors import MAX_ANCHORS, MAX_UNCOVERED
 from detector.preprocessing import Preprocessing, width_height
 from detector.settings.parts import locate
@@ -47,7 +47,16 @@ class _Known:
 
     @property
     def objects(self) -> Objects:
-        return Objects.of(self.index, Preprocessing(self.model.size, self.model.resize))
+        return Objects.of(self.index, training_preprocessing(self.model))
+
+    @property
+    def objects_as_seen(self) -> Objects:
+        return self.objects.shrunk(training_wh(self.model), self.model.shrinks)
+
+    @property
+    def framed(self) -> DatasetIndex:
+        """The index, with the sizes of the images that are fitted to model.size."""
+        return geometry.as_one_size(self.index) if self.model.sized_by == "pixels" else self.index
 
     @property
     def deepest_stride(self) -> int:
@@ -67,8 +76,11 @@ def fit(settings: Settings, index: DatasetIndex, trained: Settings | None = None
 
 
 def _choices(settings: Settings) -> Iterator[tuple[list[str], Callable[[_Known], Choice]]]:
+    yield ["model.sized_by"], _sizing
     yield ["model.size"], _size
+    yield ["model.zoom", "model.zoom_range"], _zoom
     yield ["model.window"], _window
+    yield ["model.shrinks"], _shrinks
     yield ["model.tile"], _tile
     yield ["model.neck.strides", "model.strides"], _strides
     yield ["model.postprocessing.max_per_image"], _limit
@@ -78,9 +90,22 @@ def _choices(settings: Settings) -> Iterator[tuple[list[str], Callable[[_Known],
     yield ["recipe.lr", "recipe.usual_weight_rms"], _rates
 
 
+def _sizing(known: _Known) -> Choice:
+    if geometry.is_sized_by_pixels(known.index):
+        return {"model.sized_by": "pixels"}, "Objects do not grow with their images, so all images get the same zoom."
+    return {"model.sized_by": "image"}, None
+
+
 def _size(known: _Known) -> Choice:
-    size = geometry.choose_size(known.index, math.prod(known.usual_wh))
+    size = geometry.choose_size(known.framed, math.prod(known.usual_wh))
     return {"model.size": [*map(max, size, known.usual_wh)] if head_class(known.model).has_fixed_input else size}, None
+
+
+def _zoom(known: _Known) -> Choice:
+    whole = Preprocessing(known.model.size, known.model.resize)
+    typical, each = (whole.scale(geometry.known_sizes(index)).min(axis=1) for index in (known.framed, known.index))
+    zoom, *zoom_range = (float(f"{factor:.4g}") for factor in (np.median(typical), *np.quantile(each, [0.01, 0.99])))
+    return {"model.zoom": zoom, "model.zoom_range": zoom_range}, None
 
 
 def _window(known: _Known) -> Choice:
@@ -90,13 +115,20 @@ def _window(known: _Known) -> Choice:
     return {"model.window": window}, None
 
 
+def _shrinks(known: _Known) -> Choice:
+    shrinks = geometry.choose_shrinks(known.objects, training_wh(known.model))
+    reason = f"Some objects are larger than a window, so the model also sees the input shrunk by {shrinks}."
+    return {"model.shrinks": shrinks}, reason if shrinks else None
+
+
 def _tile(known: _Known) -> Choice:
     return {"model.tile": geometry.choose_tile(width_height(known.model.size), training_wh(known.model))}, None
 
 
 def _strides(known: _Known) -> Choice:
     model, deepest = known.model, known.deepest_stride
-    wanted = head_class(model).choose_strides(geometry.choose_strides(known.objects, training_wh(model)), deepest)
+    useful = geometry.choose_strides(known.objects_as_seen, training_wh(model))
+    wanted = head_class(model).choose_strides(useful, deepest)
     if not model.neck.channels:  # Only a neck can go on past the backbone's last map.
         return {"model.neck.strides": None, "model.strides": sorted({min(stride, deepest) for stride in wanted})}, None
     if model.strides != AUTO:  # The neck's maps start where the backbone's do.
@@ -106,7 +138,7 @@ def _strides(known: _Known) -> Choice:
 
 
 def _priors(known: _Known) -> Choice:
-    settings, objects, count = known.settings, known.objects, None
+    settings, objects, count = known.settings, known.objects_as_seen, None
     keys = prior_keys(known.model)
     if known.trained:
         kept = {key: known.trained[key] for key in keys}

@@ -9,7 +9,7 @@ from detector.boxes import shape_iou
 from detector.datasets.index import DatasetIndex
 from detector.datasets.labels import Problem
 from detector.fitting.geometry import Objects
-from detector.models.building import build_model, head_class, head_strides, training_wh
+from detector.models.building import build_model, head_class, head_strides, training_preprocessing, training_wh
 from detector.models.detector import TrainingBoxes
 from detector.models.yolov2.anchors import MIN_COVERAGE, uncovered
 from detector.settings.value import Settings
@@ -33,7 +33,8 @@ class Coverage:
     @staticmethod
     def of(settings: Settings, index: DatasetIndex) -> "Coverage":
         model = build_model(settings, ["object"])
-        return Coverage(settings, index, Objects.of(index, model.preprocessing), model.prior_sizes().numpy())
+        objects = Objects.of(index, training_preprocessing(settings.model)).shrunk(model.trained_wh, model.shrinks)
+        return Coverage(settings, index, objects, model.prior_sizes().numpy())
 
     @property
     def mean_iou(self) -> float:

@@ -2,8 +2,10 @@
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,7 +14,10 @@ from torch import Tensor
 
 from detector.inference.frozen import can_freeze, freeze
 from detector.inference.nms import select_detections
-from detector.models.detector import Detector
+from detector.inference.scale_trial import is_scan
+from detector.models.detector import Detector, Postprocessing
+from detector.models.scale import Sizing
+from detector.preprocessing import Preprocessing
 from detector.runtime.devices import Precision, autocast, choose_precision
 from detector.structures import Detections
 
@@ -20,6 +25,10 @@ log = logging.getLogger(__name__)
 
 GPU_BATCH, GPU_BATCH_PIXELS = 64, 64 * 416**2
 CONFIDENT = 0.25  # A limit that cuts off such scores is reported. Cutting off weak ones is what it is for.
+TRIAL = Postprocessing(score_threshold=0.1, nms_threshold=0.45, max_per_image=10_000)
+MARGINS = {"image": 1.1, "pixels": 0.9}  # In a trial of the two scales, a near tie goes to that of training.
+SIZINGS = {"image": "resized to the model's input", "pixels": "kept at the resolution that the model learnt at"}
+Original = Callable[[int], np.ndarray]
 
 
 class Backend(Protocol):
@@ -30,8 +39,11 @@ class Backend(Protocol):
     def prepare(self) -> Callable[[np.ndarray], np.ndarray]:
         """From a decoded image to one input. Loader workers get a pickled copy, so it must not hold the network."""
 
-    def __call__(self, inputs: Tensor, image_sizes: np.ndarray) -> Detections:
-        """Prepared images (B, H, W, 3) and their original sizes (B, 2) -> detections in original pixels."""
+    def __call__(self, inputs: Tensor, image_sizes: np.ndarray, original: Original) -> Detections:
+        """Prepared images (B, H, W, 3) and their original sizes (B, 2) -> detections in original pixels.
+
+        `original` gives the decoded image of a row, in case it must be looked at more closely.
+        """
 
     def evaluating(self, most_objects: int) -> AbstractContextManager[None]:
         """Surrounds one pass over a split, whose most crowded image holds so many objects."""
@@ -49,26 +61,71 @@ class TorchBackend(Backend):
         self.batch_size = batch_size or (for_gpu if self.device.type == "cuda" else 1)
         self._tensors, self._frozen_at, self._network = [*model.parameters(), *model.buffers()], [-1], model
         self._reported: set[str] = set()
+        self.choices: Counter[Sizing] = Counter()  # Of the images whose scale was in doubt.
 
     @property
     def prepare(self) -> Callable[[np.ndarray], np.ndarray]:
         return self.model.preprocessing.prepare
 
     @torch.inference_mode()
-    def __call__(self, inputs: Tensor, image_sizes: np.ndarray) -> Detections:
+    def __call__(self, inputs: Tensor, image_sizes: np.ndarray, original: Original) -> Detections:
         if can_freeze(self.device, self.precision):
             # torch counts the changes to each tensor, so a copy is not used after the weights have moved on.
             versions = [0 if tensor.is_inference() else tensor._version for tensor in self._tensors]
             if versions != self._frozen_at:
                 self._frozen_at, self._network = versions, freeze(self.model, self.precision)
-        boxes, scores = self.model.candidates(inputs.to(self.device, non_blocking=True), self._decoded)
-        found = select_detections(boxes, scores, self.model.postprocessing)
-        self._check_limits(scores, found)
-        return found._replace(boxes=self.model.preprocessing.to_pixels(found.boxes, image_sizes[found.images]))
+        model, parts = self.model, []
+        sizings = [model.scale.sizing_of(size, model.preprocessing) for size in image_sizes]
+        if rows := [row for row, sizing in enumerate(sizings) if sizing != "pixels"]:
+            boxes, scores = self._candidates(inputs if len(rows) == len(inputs) else inputs[rows])
+        for row in [row for row, sizing in enumerate(sizings) if sizing != "image"]:
+            image = original(row)
+            if sizings[row] is None:
+                own = slice(rows.index(row), rows.index(row) + 1)
+                sizings[row] = self._try_both(image, boxes[own], scores[own])
+                if sizings[row] == "image":
+                    continue
+                scores[own] = 0
+            found = self._at_learnt_zoom(image, model.postprocessing)
+            parts.append(found._replace(images=found.images + row))
+        if rows:
+            found = self._select(boxes, scores, model.preprocessing, image_sizes[rows], model.postprocessing)
+            parts.append(found._replace(images=np.array(rows)[found.images]))
+        found = Detections.concatenate(parts)
+        return found.select(found.images.argsort(kind="stable"))
+
+    def _candidates(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        return self.model.candidates(inputs.to(self.device, non_blocking=True), self._decoded)
+
+    def _select(
+        self, boxes: Tensor, scores: Tensor, preprocessing: Preprocessing, sizes: np.ndarray, limits: Postprocessing
+    ) -> Detections:
+        found = select_detections(boxes, scores, limits)
+        self._check_limits(scores, found, limits)
+        return found._replace(boxes=preprocessing.to_pixels(found.boxes, sizes[found.images]))
+
+    def _at_learnt_zoom(self, image: np.ndarray, limits: Postprocessing) -> Detections:
+        """The limits on detections grow with the area."""
+        zoomed = replace(self.model.preprocessing, zoom=self.model.scale.zoom)
+        inputs = torch.from_numpy(zoomed.prepare(image))[None]
+        limits = limits.for_area(math.prod(inputs.shape[1:3]) / math.prod(zoomed.wh))
+        return self._select(*self._candidates(inputs), zoomed, np.array([image.shape[1::-1]]), limits)
+
+    def _try_both(self, image: np.ndarray, boxes: Tensor, scores: Tensor) -> Sizing:
+        """Given the candidates of the image as a whole. The choice must not depend on the threshold or the limits."""
+        model, size = self.model, np.array(image.shape[1::-1])
+        whole = self._select(boxes, scores, model.preprocessing, size[None], TRIAL)
+        part_wh, margin = np.divide(model.scale.trained.wh, model.scale.zoom or 1), MARGINS[model.scale.sized_by]
+        is_larger_world = is_scan(image, whole, lambda part: self._at_learnt_zoom(part, TRIAL), part_wh, margin)
+        sizing: Sizing = "pixels" if is_larger_world else "image"
+        self.choices[sizing] += 1
+        if self.choices[sizing] == 1:
+            log.info("An image of %d x %d was %s. model.scale=%s does so with all.", *size, SIZINGS[sizing], sizing)
+        return sizing
 
     @contextmanager
     def evaluating(self, most_objects: int) -> Iterator[None]:
-        if most_objects > self.model.postprocessing.max_per_image:
+        if most_objects > self.model.postprocessing.max_per_image and not self.model.scale.zoom:  # Else it may grow.
             self._report("max_per_image")
         was_training = self.model.training
         self.model.eval()
@@ -83,8 +140,7 @@ class TorchBackend(Backend):
             output = self._network(images)
         return self.model.head.decode(output)
 
-    def _check_limits(self, scores: Tensor, found: Detections) -> None:
-        limits = self.model.postprocessing
+    def _check_limits(self, scores: Tensor, found: Detections, limits: Postprocessing) -> None:
         confident = max(CONFIDENT, limits.score_threshold)
         if np.bincount(found.images[found.scores > confident]).max(initial=0) >= limits.max_per_image:
             self._report("max_per_image")
@@ -110,7 +166,7 @@ class OnnxBackend(Backend):
 
         self._session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
 
-    def __call__(self, inputs: Tensor, image_sizes: np.ndarray) -> Detections:
+    def __call__(self, inputs: Tensor, image_sizes: np.ndarray, original: Original) -> Detections:
         boxes, scores, labels, counts = self._session.run(None, {"images": inputs.numpy()})
         is_real = np.arange(scores.shape[1]) < counts[:, None]  # The rest is padding.
         return Detections(is_real.nonzero()[0], boxes[is_real], scores[is_real], labels[is_real])

@@ -32,6 +32,7 @@ class Prediction(NamedTuple):
 class Prepared(NamedTuple):
     pixels: np.ndarray  # As the back end takes them.
     image_size: tuple[int, ...]  # The width and height that the image had.
+    original: ImageSource
 
 
 class Predictor:
@@ -59,12 +60,14 @@ class Predictor:
             yield from self.predict_batch(batch)
 
     def predict_batch(self, batch: Sequence[Prepared]) -> Iterator[Prediction]:
-        inputs, image_sizes = map(np.stack, zip(*batch, strict=True))
-        found = self._backend(torch.from_numpy(inputs), image_sizes)
+        inputs, image_sizes, originals = zip(*batch, strict=True)
+        found = self._backend(
+            torch.from_numpy(np.stack(inputs)), np.stack(image_sizes), lambda row: as_image(originals[row])
+        )
         for number in range(len(batch)):
             _, boxes, scores, labels = found.select(found.images == number)
             yield Prediction(boxes, scores, labels, [self.classes[label] for label in labels])
 
     def prepare(self, source: ImageSource) -> Prepared:
         image = as_image(source)
-        return Prepared(self._backend.prepare(image), image.shape[1::-1])
+        return Prepared(self._backend.prepare(image), image.shape[1::-1], source)

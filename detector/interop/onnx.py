@@ -6,6 +6,7 @@ ONNX's operators, and mirrors Preprocessing and `select_detections`.
 
 import json
 import logging
+import math
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
@@ -42,13 +43,18 @@ def export_network(model: Detector) -> Any:
     if not all(map(find_spec, ("onnx", "onnxscript"))):
         raise DetectorError("ONNX export needs the `export` extra: pip install onnx onnxscript")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    is_free, example = model.scale.usual == "pixels", model.preprocessing.wh
+    if is_free and model.head.has_fixed_input:
+        raise DetectorError("The published SSD can be exported only with model.scale=image, at one model.size.")
+    if is_free:  # Each image has an input of its own size. The example is too large to be padded in any pass.
+        example = tuple((side + 67) * max(model.shrinks, default=1) for side in model.trained_wh)  # type: ignore[assignment]
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             _Decoded(model).eval(),
-            (torch.zeros(2, *model.preprocessing.wh[::-1], 3),),
+            (torch.zeros(2, *example[::-1], 3),),
             input_names=["pixels"],
             output_names=["all_boxes", "all_scores"],
-            dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+            dynamic_shapes=(dict.fromkeys([0, 1, 2] if is_free else [0], torch.export.Dim.DYNAMIC),),
             opset_version=OPSET,
             dynamo=True,
             verbose=False,
@@ -67,19 +73,26 @@ def framed(network: Any, model: Detector, postprocessing: Postprocessing, nms: b
     graph, builder = whole.graph, GraphBuilder(whole.graph)
     op, images = builder.op, builder.input("images", ir.DataType.UINT8, ["B", "H", "W", 3])
     boxes, scores = graph.outputs.pop(0), graph.outputs.pop(0)
-    pixels, corner, extent, hw = _prepare(op, images, model.preprocessing)
+    pixels, corner, extent, hw = _prepare(op, images, model.usual_preprocessing)
+    input_hw = op.Shape(pixels, start=1, end=3)
     graph.inputs.pop(0).replace_all_uses_with(pixels)
-    _, box_count, classes = scores.shape
-    rows = min(postprocessing.max_per_image, box_count * classes) if nms else box_count
-    outputs = _select_detections(op, boxes, scores, postprocessing, rows) if nms else {"boxes": boxes, "scores": scores}
+    outputs, rows = {"boxes": boxes, "scores": scores}, scores.shape[1]
+    if nms:
+        times, rows = op.Constant(value_ints=[1]), postprocessing.max_per_image
+        if model.scale.usual == "pixels":  # The limits grow with the area.
+            area = math.prod(model.preprocessing.wh)
+            times, rows = op.Div(op.Add(op.ReduceProd(input_hw), area - 1), area), "K"
+        outputs = _select_detections(op, boxes, scores, postprocessing, times)
 
     # From fractions of the input to pixels of the image.
-    corner, extent, image_size = (op.Cast(op.Gather(yx, [1, 0, 1, 0]), to=FLOAT) for yx in (corner, extent, hw))
-    fractions = op.Div(op.Sub(op.Mul(outputs["boxes"], model.preprocessing.wh * 2), corner), extent)
+    places = (op.Cast(op.Gather(yx, [1, 0, 1, 0]), to=FLOAT) for yx in (input_hw, corner, extent, hw))
+    input_size, corner, extent, image_size = places
+    fractions = op.Div(op.Sub(op.Mul(outputs["boxes"], input_size), corner), extent)
     outputs["boxes"] = op.Mul(op.Clip(fractions, 0, 1), image_size)
+    dimensions = {"boxes": ["B", rows, 4], "scores": ["B", rows, *([] if nms else [len(model.classes)])]}
     for name, value in outputs.items():
         builder.add_output(value, name)
-        value.shape = ir.Shape(["B", rows, *value.shape[2:]][: len(value.shape)])
+        value.shape = ir.Shape({**dimensions, "labels": ["B", rows], "counts": ["B"]}[name])
 
     graph.sort()
     passes.NameFixPass()(whole)
@@ -93,14 +106,30 @@ def _prepare(op: Any, images: Any, preprocessing: Preprocessing) -> tuple[Any, .
     """images (B, H, W, 3) -> the input's pixels. Also, each as (y, x): their corner and size there, and their own."""
     hw, sides = op.Shape(images, start=1, end=3), op.Constant(value_ints=preprocessing.wh[::-1])
     inner = sides
-    if preprocessing.resize == "letterbox":
+    if preprocessing.zoom:
+        inner = sides = op.Cast(op.Ceil(op.Mul(op.Cast(hw, to=DOUBLE), preprocessing.zoom)), to=INT64)
+    elif preprocessing.resize == "letterbox":
         inner = op.Max(op.Min(op.Div(op.Mul(hw, preprocessing.wh), op.Gather(hw, [1, 0])), sides), 1)
+    images = _average_blocks(op, images, hw, inner)
     for axis in (1, 2):
-        images = _resize_axis(op, images, axis, op.Gather(hw, axis - 1), op.Gather(inner, axis - 1))
+        images = _resize_axis(op, images, axis, op.Gather(op.Shape(images), axis), op.Gather(inner, axis - 1))
     spare = op.Sub(sides, inner)
     before = op.Div(spare, 2)
     pads = op.Concat(before, op.Sub(spare, before), axis=0)
     return op.Pad(op.Floor(op.Add(images, 0.5)), pads, LETTERBOX_GREY, [1, 2]), before, inner, hw
+
+
+def _average_blocks(op: Any, images: Any, hw: Any, inner: Any) -> Any:
+    """As `average_blocks`. OpenCV rounds a half upwards in a block of 2 x 2, and to the even level in any other."""
+    powers = op.Constant(value_ints=[1 << exponent for exponent in range(16)])
+    fit = op.LessOrEqual(powers, op.Unsqueeze(op.Div(hw, inner), [1]))
+    block = op.ReduceMax(op.Where(fit, powers, 1), [1], keepdims=0)
+    counts = op.Div(hw, block)
+    whole_blocks = op.Cast(op.Slice(images, [0, 0], op.Mul(counts, block), [1, 2]), to=FLOAT)
+    shape = op.Gather(op.Concat(counts, block, op.Constant(value_ints=[-1, 3]), axis=0), [4, 0, 2, 1, 3, 5])
+    means = op.ReduceMean(op.Reshape(whole_blocks, shape), [2, 4], keepdims=0)
+    is_two_by_two = op.ReduceMin(op.Cast(op.Equal(block, 2), to=FLOAT))
+    return op.Round(op.Add(means, op.Mul(is_two_by_two, 0.1)))
 
 
 def _resize_axis(op: Any, images: Any, axis: int, old_length: Any, new_length: Any) -> Any:
@@ -113,23 +142,28 @@ def _resize_axis(op: Any, images: Any, axis: int, old_length: Any, new_length: A
     position = op.Clip(op.Sub(centres, 0.5), 0, op.Sub(old, 1))
     neighbours = op.Floor(position), op.Ceil(position)
     weight = op.Cast(op.Div(op.Round(op.Mul(op.Sub(position, neighbours[0]), 256)), 256), to=FLOAT)
-    low, high = (op.Cast(op.Gather(images, op.Cast(index, to=INT64), axis=axis), to=FLOAT) for index in neighbours)
+    low, high = (op.Gather(images, op.Cast(index, to=INT64), axis=axis) for index in neighbours)
     return op.Add(low, op.Mul(op.Sub(high, low), op.Reshape(weight, [-1] + [1] * (3 - axis))))
 
 
-def _select_detections(op: Any, boxes: Any, scores: Any, settings: Postprocessing, most: int) -> dict[str, Any]:
-    """boxes (B, N, 4) and scores (B, N, C) -> the `most` best survivors of each image, padded with a score of 0."""
+def _select_detections(op: Any, boxes: Any, scores: Any, settings: Postprocessing, times: Any) -> dict[str, Any]:
+    """boxes (B, N, 4) and scores (B, N, C) -> each image's best survivors, up to `times` the limit, padded with 0."""
+    most = op.Mul(times, settings.max_per_image)
     by_class = op.Transpose(scores, perm=[0, 2, 1])
     if settings.max_per_class:  # All but each class's best become 0.
-        best, places = op.TopK(by_class, [min(settings.max_per_class, scores.shape[1])], sorted=0, _outputs=2)
+        per_class = op.Min(op.Mul(times, settings.max_per_class), op.Shape(scores, start=1, end=2))
+        best, places = op.TopK(by_class, per_class, sorted=0, _outputs=2)
         by_class = op.ScatterElements(op.ConstantOfShape(op.Shape(by_class)), places, best, axis=2)
 
     # NMS lists the survivors of the whole batch as rows of (image, class, box).
-    kept = op.NonMaxSuppression(boxes, by_class, [most], float(settings.nms_threshold), float(settings.score_threshold))
-    kept, kept_scores = op.Pad(kept, [0, 0, most, 0]), op.Pad(op.GatherND(by_class, kept), [0, most])
+    kept = op.NonMaxSuppression(boxes, by_class, most, float(settings.nms_threshold), float(settings.score_threshold))
+    kept, kept_scores = (
+        op.Pad(kept, op.Mul(most, [0, 0, 1, 0])),
+        op.Pad(op.GatherND(by_class, kept), op.Mul(most, [0, 1])),
+    )
     image_numbers = op.Range(0, op.Gather(op.Shape(scores), 0), 1)
     is_own = op.Equal(op.Unsqueeze(image_numbers, [1]), op.Gather(kept, 0, axis=1))
-    best, places = op.TopK(op.Where(is_own, kept_scores, 0), [most], _outputs=2)
+    best, places = op.TopK(op.Where(is_own, kept_scores, 0), most, _outputs=2)
     chosen = op.Gather(kept, places)
     return {
         "boxes": op.GatherND(boxes, op.Gather(chosen, [2], axis=2), batch_dims=1),

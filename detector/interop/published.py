@@ -15,6 +15,7 @@ from detector.models.backbones.base import Backbone
 from detector.models.backbones.darknet import WEIGHTS_HOSTS
 from detector.models.checkpoint import Checkpoint, make_checkpoint, read_checkpoint, restore_model, write_checkpoint
 from detector.models.detector import Detector, Head
+from detector.models.scale import Sizing
 from detector.models.weights.darknet import read_darknet_floats
 from detector.models.weights.files import weights_folder
 from detector.ranges import Precision
@@ -69,15 +70,18 @@ def load(
     backbone: Backbone | None = None,
     head: type[Head] | None = None,
     precision: Precision = "auto",
+    scale: Sizing | None = None,
 ) -> Predictor:
     """A predictor from a checkpoint, offline.
 
     threshold: the score that a box must exceed; None for the low one that evaluation uses.
     backbone: a fresh instance, if the model was trained with a backbone of your own.
     head: the class, if it was trained with a head of your own.
+    scale: `image` or `pixels`, to force what `model.scale` would otherwise choose for each image.
     """
     checkpoint = open_checkpoint(path)
     settings = checkpoint["settings"].with_values({"model.head._target_": head} if head else {})
+    settings = settings.with_values({"model.scale": scale} if scale else {})
     model = restore_model(checkpoint, settings, backbone)
     if threshold is not None:
         model.postprocessing = replace(model.postprocessing, score_threshold=threshold)

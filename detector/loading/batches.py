@@ -46,6 +46,7 @@ class TrainingBatches(Dataset[list[Batch]]):
     use_difficult: bool = False
     balance: Fraction | None = None
     windows_of: Preprocessing | None = None  # If given, samples are windows, at the scale that this gives whole images.
+    shrinks: Sequence[int] = ()
     rank: int = 0
     ranks: int = 1
 
@@ -99,7 +100,7 @@ class TrainingBatches(Dataset[list[Batch]]):
         whole = self.windows_of
         if whole and whole.wh == width_height(self.size):  # Whole images grow and shrink with a multi-scale input.
             whole = replace(whole, size=(out.shape[1], out.shape[0]))
-        regions = Regions(whole, self.class_weights) if whole else None
+        regions = Regions(whole, self.class_weights, (out.shape[1], out.shape[0]), self.shrinks) if whole else None
         return self.mixing(lambda part: self._paint(next(images), regions, rng, part), out, progress, choices)
 
     def _paint(
@@ -111,7 +112,10 @@ class TrainingBatches(Dataset[list[Batch]]):
             rows = index.starts[image] + np.flatnonzero(self.trainable[index.rows(image)])
             file = index.paths[image], index.orientations[image], index.image_sizes[image]
             boxes, labels, out_size = index.boxes[rows], index.labels[rows], np.array(out.shape[1::-1])
-            region = regions(index.image_sizes[image], boxes, labels, out_size, rng) if regions else None
+            region = None
+            if regions:
+                region, taught = regions(index.image_sizes[image], boxes, labels, out_size, rng)
+                boxes, labels = boxes[taught], labels[taught]
             try:
                 boxes, kept = self.augmentation(*file, boxes, rng, out, region)
                 return boxes, labels[kept]

@@ -12,6 +12,7 @@ from detector.models.backbones.base import Backbone
 from detector.models.detector import Detector, Head
 from detector.models.pyramid.loss import IoUAwareLoss
 from detector.models.pyramid.neck import TopDownNeck
+from detector.models.scale import Scale
 from detector.models.ssd.loss import MultiBoxLoss
 from detector.preprocessing import Preprocessing, width_height
 from detector.settings.parts import BACKBONE_KEYS, build, locate
@@ -21,6 +22,11 @@ from detector.settings.value import Settings
 def training_wh(model: Settings) -> tuple[int, int]:
     """The width and height of what the network sees in training."""
     return width_height(model.window or model.size)
+
+
+def training_preprocessing(model: Settings) -> Preprocessing:
+    """How training scales whole images, before it cuts windows from them."""
+    return Preprocessing(model.size, model.resize, zoom=model.zoom if model.sized_by == "pixels" else None)
 
 
 def head_strides(model: Settings) -> Sequence[int]:
@@ -65,7 +71,10 @@ def build_model(
     if model.neck.channels:
         in_channels = [shape[0] for shape in backbone.feature_shapes(model.size)]
         neck = TopDownNeck(model.strides, in_channels, head_strides(model), model.neck.channels)
-    detector = Detector(backbone, head, classes, preprocessing, postprocessing, settings, neck, model.window)
+    scale = Scale(preprocessing, **model.select("scale", "sized_by", "zoom", "zoom_range"))
+    detector = Detector(
+        backbone, head, classes, preprocessing, postprocessing, settings, neck, model.window, model.shrinks, scale
+    )
     detector.resize_input(model.size, model.tile)
     return detector
 

@@ -1,21 +1,31 @@
 """A detector as the engine sees it: a backbone, perhaps a neck, a head and what surrounds them."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
+from detector.boxes import sizes
 from detector.models.backbones.base import Backbone
-from detector.models.tiles import BOXES_PER_DETECTION, lay_tiles
-from detector.preprocessing import Preprocessing, Size, width_height
+from detector.models.scale import Scale
+from detector.models.tiles import BOXES_PER_DETECTION, largest_tile, lay_tiles
+from detector.preprocessing import LETTERBOX_GREY, SIZE_STEP, Preprocessing, Size, width_height
 from detector.ranges import Fraction, PositiveInt
 from detector.settings.value import Settings
 
 FeatureShapes = Sequence[Sequence[int]]  # Each feature map's channels, height and width, finest first.
 Decoding = Callable[[Tensor], tuple[Tensor, Tensor]]  # From images to their boxes and scores.
+
+
+MIN_SHRUNK_SIZE = (
+    0.6  # In windows. A shrunk input answers only for objects that were at least so long in the one before.
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,12 @@ class Postprocessing:
     max_per_image: PositiveInt
     max_per_class: PositiveInt | None = None  # Counted before NMS.
     clip_first: bool = False  # Clip boxes to the input before NMS, as torchvision does. Caffe and Darknet clip after.
+
+    def for_area(self, inputs: float) -> "Postprocessing":
+        """With limits that suit an image as large as so many inputs."""
+        times = math.ceil(inputs)
+        per_class = self.max_per_class and times * self.max_per_class
+        return replace(self, max_per_image=times * self.max_per_image, max_per_class=per_class)
 
 
 class TrainingBoxes(NamedTuple):
@@ -65,7 +81,7 @@ class Head(nn.Module):
     def resize_input(self, feature_shapes: FeatureShapes, growth: Sequence[float]) -> None:
         """Prepares for inputs `growth` times as wide and high as those of training, which it must still take too.
 
-        A head with no fixed grid has nothing to do.
+        A head with no fixed grid has nothing to do. A fitted model may also give its head maps of any other size.
         """
 
     def output_layers(self) -> list[nn.Module]:
@@ -91,17 +107,20 @@ class Detector(nn.Module):
         settings: Settings,
         neck: nn.Module | None = None,
         window: Size | None = None,
+        shrinks: Sequence[int] = (),
+        scale: Scale | None = None,
     ) -> None:
         """`head` is called with the `feature_shapes` of training and `num_classes`. `settings` go into checkpoints.
 
         window: the size of the inputs of training, if they are parts of images.
+        shrinks: the factors by which the input is also shrunk, to find objects that are larger than a window.
         """
         super().__init__()
         self.backbone, self.neck = backbone, neck or nn.Identity()
         self.trained_wh = self.tile_wh = width_height(window or preprocessing.size)
         self.head = head(feature_shapes=self.feature_shapes(self.trained_wh), num_classes=len(classes))
         self.classes, self.settings = list(classes), settings
-        self.preprocessing = preprocessing
+        self.preprocessing, self.shrinks, self.scale = preprocessing, shrinks, scale or Scale(preprocessing)
         self.postprocessing = postprocessing
         self.register_buffer("mean", torch.tensor(preprocessing.mean, dtype=torch.float32), persistent=False)
         self.register_buffer("std", torch.tensor(preprocessing.std, dtype=torch.float32), persistent=False)
@@ -117,13 +136,36 @@ class Detector(nn.Module):
 
         at_once: whether all tiles go through the network as one batch, and not one after another.
         """
-        is_tiled = self.tile_wh != self.preprocessing.wh
-        boxes, scores = self._in_tiles(images, network, at_once) if is_tiled else network(images)
+        found, height, width = [self._at_one_scale(images, network, at_once)], *images.shape[1:3]
+        for finer, shrink in pairwise([1, *self.shrinks]):
+            shrunk = F.avg_pool2d(_padded(images, shrink).permute(0, 3, 1, 2).float(), shrink).permute(0, 2, 3, 1)
+            boxes, scores = self._at_one_scale(shrunk, network, at_once)
+            boxes = _scaled(boxes, (shrunk.shape[2] * shrink, shrunk.shape[1] * shrink), (width, height))
+            in_windows = _scaled(boxes, (width, height), self.trained_wh) / finer
+            found.append((boxes, scores * (sizes(in_windows).amax(dim=-1, keepdim=True) > MIN_SHRUNK_SIZE)))
+        boxes, scores = found[0] if len(found) == 1 else (torch.cat(each, dim=1) for each in zip(*found, strict=True))
         return boxes.clamp(0, 1) if self.postprocessing.clip_first else boxes, scores
 
-    def _in_tiles(self, images: Tensor, network: Decoding, at_once: bool) -> tuple[Tensor, Tensor]:
-        size = self.preprocessing.wh
-        tiles = lay_tiles(size, self.tile_wh, overlap=self.trained_wh)  # No object was learnt that is any larger.
+    def _at_one_scale(self, images: Tensor, network: Decoding, at_once: bool) -> tuple[Tensor, Tensor]:
+        size = images.shape[2], images.shape[1]
+        is_free = isinstance(size[0], torch.SymInt)  # In an exported graph that takes any size, and has no tiles.
+        if not is_free and size == self.preprocessing.wh:
+            return network(images) if size == self.tile_wh else self._in_tiles(images, self.tile_wh, network, at_once)
+        images = _padded(images, SIZE_STEP, at_least=self.trained_wh)
+        padded = images.shape[2], images.shape[1]
+        is_tiled = self.tile_wh != self.preprocessing.wh
+        tile = self.tile_wh if is_tiled else largest_tile(self.trained_wh)
+        if is_free or (padded[0] <= tile[0] and padded[1] <= tile[1]):
+            boxes, scores = network(images)
+        else:
+            boxes, scores = self._in_tiles(images, width_height([*map(min, tile, padded)]), network, at_once)
+        return _scaled(boxes, padded, size), scores
+
+    def _in_tiles(
+        self, images: Tensor, tile_wh: tuple[int, int], network: Decoding, at_once: bool
+    ) -> tuple[Tensor, Tensor]:
+        size = images.shape[2], images.shape[1]
+        tiles = lay_tiles(size, tile_wh, overlap=self.trained_wh)  # No object was learnt that is any larger.
         most = BOXES_PER_DETECTION * self.postprocessing.max_per_image
         parts = [tile.cut(images) for tile in tiles]
         found: Any = map(network, parts)
@@ -133,6 +175,11 @@ class Detector(nn.Module):
             *(tile.to_input(own, size, most) for tile, own in zip(tiles, found, strict=True)), strict=True
         )
         return torch.cat(boxes, dim=1), torch.cat(scores, dim=1)
+
+    @property
+    def usual_preprocessing(self) -> Preprocessing:
+        """For whatever cannot try both scales on an image, as an exported graph cannot."""
+        return replace(self.preprocessing, zoom=self.scale.zoom if self.scale.usual == "pixels" else None)
 
     def feature_shapes(self, size: Size) -> list[tuple[int, ...]]:
         return self.backbone.feature_shapes(size, then=self.neck)
@@ -153,3 +200,18 @@ class Detector(nn.Module):
     def place(self, device: torch.device) -> "Detector":
         """Moves the model to a device, in the memory layout that convolutions run fastest in."""
         return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _padded(images: Tensor, multiple: int, at_least: tuple[int, int] = (1, 1)) -> Tensor:
+    """Adds grey to the right of images (B, H, W, 3) and below them."""
+    right, below = (
+        torch.sym_max((side + multiple - 1) // multiple * multiple, least) - side
+        for side, least in zip((images.shape[2], images.shape[1]), at_least, strict=True)
+    )
+    return F.pad(images, (0, 0, 0, right, 0, below), value=LETTERBOX_GREY)
+
+
+def _scaled(boxes: Tensor, times: Sequence[int], over: Sequence[int]) -> Tensor:
+    """Multiplies xyxy boxes by one width and height, and divides by another. Both may be free in an exported graph."""
+    numerators, denominators = (torch.stack([boxes.new_full((), side) for side in wh] * 2) for wh in (times, over))
+    return boxes * (numerators / denominators)

@@ -54,6 +54,8 @@ def _from_format_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
         settings = settings.with_values({"model.loss.iou_aware": False})
     if settings.get("model.neck.channels"):  # What fitting started from was then a constant.
         settings = settings.with_values({"fitting.usual_size": 512 if settings.choices.model == "ssd512" else 300})
+    unknown_scale = {"scale": "auto", "sized_by": "image", "zoom": None, "zoom_range": None, "shrinks": []}
+    settings = settings.with_values({f"model.{key}": value for key, value in unknown_scale.items()})
     return checkpoint | {"settings": settings.to_dict()}
 
 

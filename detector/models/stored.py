@@ -21,9 +21,10 @@ FROM_NEW_RECIPE = (
 )  # fmt: skip
 # and with fit=true, these from its own data.
 FROM_NEW_DATA = (
-    "model.size", "model.window", "model.tile",
+    "model.size", "model.window", "model.tile", "model.shrinks",
     "model.postprocessing.max_per_class", "model.postprocessing.max_per_image",
 )  # fmt: skip
+OF_THE_OLD_DATA = ("model.scale", "model.sized_by", "model.zoom", "model.zoom_range", "model.pixel_range")
 # These belong to one start of a run, on one machine, so a resumed run does not inherit them.
 OF_ONE_START = (
     "output_dir", "data.mirror",
@@ -53,7 +54,7 @@ def for_evaluation(command: Command, stored: Settings) -> Settings:
 
 
 def for_fine_tuning(command: Command, stored: Settings) -> Settings:
-    kept = stored.select(*ARCHITECTURE).without(*FROM_NEW_RECIPE)
+    kept = stored.select(*ARCHITECTURE).without(*FROM_NEW_RECIPE, *OF_THE_OLD_DATA)
     kept = kept.with_values(stored.select("model.loss.iou_aware").flat())  # It decides what the trained scores mean.
     if (model := stored.choices.get("model")) not in command.groups["model"]:
         if "model" not in command.typed:

@@ -11,6 +11,7 @@ from torch import Tensor
 # object on the border is reported by at least one. NMS removes the second.
 SHARED_BORDER = 16
 BOXES_PER_DETECTION = 64  # That a tile passes on to NMS. All the boxes of all tiles would take gigabytes.
+TILE_SIDE = 1536
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ class Tile:
         boxes, scores = pixels / boxes.new_tensor(size * 2), scores * is_own
         best = scores.amax(dim=2, keepdim=True).topk(min(most, boxes.shape[1]), dim=1).indices
         return boxes.gather(1, best.expand(-1, -1, 4)), scores.gather(1, best.expand(-1, -1, scores.shape[2]))
+
+
+def largest_tile(window: tuple[int, int]) -> tuple[int, int]:
+    """Tiles overlap by a window, so they must be at least two windows long."""
+    return max(TILE_SIDE, 2 * window[0]), max(TILE_SIDE, 2 * window[1])
 
 
 def lay_tiles(size: tuple[int, int], tile: tuple[int, int], overlap: tuple[int, int]) -> list[Tile]:

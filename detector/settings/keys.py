@@ -1,9 +1,11 @@
 """The types of the keys that become no part's argument. Within these groups, any other key is an error."""
 
-from typing import Any, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
+
+from annotated_types import Gt
 
 from detector.preprocessing import Resize, Size
-from detector.ranges import NonNegativeInt, PositiveInt, Precision
+from detector.ranges import NonNegativeInt, Positive, PositiveInt, Precision
 
 
 class BackboneKeys(TypedDict):
@@ -26,6 +28,11 @@ class ModelKeys(TypedDict):
     window: Size | None
     tile: Size | None
     resize: Resize
+    scale: Literal["auto", "image", "pixels"]
+    sized_by: Literal["image", "pixels"]
+    zoom: Positive | None
+    zoom_range: tuple[Positive, Positive] | None
+    shrinks: list[Annotated[int, Gt(1)]]
     strides: list[PositiveInt]
     neck: NeckKeys
     head: Any

@@ -6,12 +6,11 @@ import torch
 
 from detector.datasets.index import DatasetIndex
 from detector.loading.batches import TrainingBatches
-from detector.models.building import build_loss, build_model, training_wh
+from detector.models.building import build_loss, build_model, training_preprocessing, training_wh
 from detector.models.checkpoint import restore_model
 from detector.models.detector import Detector
 from detector.models.stored import for_inference
 from detector.models.weights.transfer import transfer_weights
-from detector.preprocessing import Preprocessing
 from detector.reports.results import Result
 from detector.runtime.ranks import current_process
 from detector.settings.parts import build
@@ -60,7 +59,8 @@ def training_batches(settings: Settings, index: DatasetIndex, steps: int) -> Tra
         index=index,
         augmentation=build(settings.augment, without=["resize"]),
         size=training_wh(model),
-        windows_of=Preprocessing(model.size, model.resize) if in_windows else None,
+        windows_of=training_preprocessing(model) if in_windows else None,
+        shrinks=model.shrinks,
         batch_size=settings.trainer.batch_size,
         steps=steps,
         seed=settings.seed,

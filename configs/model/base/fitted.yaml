@@ -3,6 +3,11 @@
 model:
   window: auto
   tile: auto
+  shrinks: auto
+  sized_by: auto
+  zoom: auto
+  zoom_range: auto
+  scale: auto # This one is settled for each image as it is predicted on.
 
 loader:
   balance: 0.5

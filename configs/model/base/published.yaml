@@ -3,6 +3,13 @@
 model:
   window: null # Train on parts of images of this size, at the scale that model.size gives. null: on whole images.
   tile: null # Run an input that is larger than this in overlapping tiles.
+  shrinks: [] # Also look at the input shrunk by these factors, for objects that are larger than a window.
+  # `image` resizes each image to model.size, and `pixels` resizes it by model.zoom. `auto` does as training did, but
+  # tries both on an image whose size is unlike those of training, if the model has a zoom.
+  scale: auto
+  sized_by: image # Which of the two training does.
+  zoom: null # The factor by which training resizes a typical image.
+  zoom_range: null # The least and the greatest factor that fits a training image to model.size.
 
 loader:
   balance: null # Show rare classes more often, by their rarity to this power.

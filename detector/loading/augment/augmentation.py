@@ -13,6 +13,7 @@ from annotated_types import Interval
 from detector.boxes import area, intersection, sizes
 from detector.images import read_reduced
 from detector.loading.augment.windows import Window, WindowSampler
+from detector.preprocessing import average_blocks
 from detector.ranges import Fraction
 
 Level = Annotated[int, Interval(ge=0, le=255)]
@@ -62,7 +63,7 @@ class Augmentation:
             _AxisMapping(window[axis] / reduction, window[axis + 2] / reduction, image.shape[1 - axis], size[axis])
             for axis in (0, 1)
         )
-        patch = cv2.resize(image[y.source, x.source], (x.length, y.length))
+        patch = cv2.resize(average_blocks(image[y.source, x.source], (x.length, y.length)), (x.length, y.length))
         boxes = boxes / reduction
         boxes[:, 0::2], boxes[:, 1::2] = x.to_output(boxes[:, 0::2]), y.to_output(boxes[:, 1::2])
         left, top = x.start, y.start

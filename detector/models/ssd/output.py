@@ -5,7 +5,7 @@ Shapes: B images, P priors, C classes. A feature map has H x W cells, with A pri
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +35,7 @@ class PriorHead(Head):
         super().__init__()
         self.num_classes, self.shared_outputs = num_classes, 4 + background_logits
         self.outputs_per_prior = self.shared_outputs + num_classes
+        self.num_inputs = len(feature_shapes)
         self.grid = self.trained_grid = tuple(feature_shapes[0][1:])  # The height and width of the first map.
 
     def lay_priors(self, feature_shapes: FeatureShapes, growth: Sequence[float]) -> Tensor:
@@ -68,8 +69,19 @@ class PriorHead(Head):
         if self.shared_outputs > 5:  # Several logits for the background become one with the same share of the softmax.
             background, classes = logits.float().tensor_split([self.shared_outputs - 4], dim=-1)
             logits = torch.cat([background.logsumexp(dim=-1, keepdim=True), classes], dim=-1)
-        priors = self.priors_cxcywh if grids[0].shape[2:] == self.grid else self.trained_priors_cxcywh
-        return SSDOutput(offsets, logits, priors, self.variances)
+        return SSDOutput(offsets, logits, self._priors_of(grids), self.variances)
+
+    def _priors_of(self, grids: list[Tensor]) -> Tensor:
+        """Those for training and for the model's own input size are laid out beforehand."""
+        rows: Any
+        columns: Any
+        grid = rows, columns = grids[0].shape[2:]
+        if isinstance(rows, torch.SymInt):  # In an exported graph that takes any size.
+            rows, columns = torch.full((), rows), torch.full((), columns)
+        elif grid in (self.grid, self.trained_grid):
+            return self.priors_cxcywh if grid == self.grid else self.trained_priors_cxcywh
+        growth = columns / self.trained_grid[1], rows / self.trained_grid[0]
+        return self.lay_priors([each.shape[1:] for each in grids[: self.num_inputs]], growth).to(grids[0].device)
 
     def decode(self, output: SSDOutput) -> tuple[Tensor, Tensor]:
         boxes = decode(output.offsets.float(), output.priors_cxcywh, output.variances)
