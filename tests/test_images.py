@@ -8,6 +8,7 @@ from PIL import Image
 from detector.images import (
     IMAGE_SUFFIXES,
     UNREADABLE_SUFFIXES,
+    Header,
     ImageError,
     as_image,
     jpeg,
@@ -72,7 +73,7 @@ def test_the_header_of_a_whole_file_needs_no_decoding(suffix, tmp_path, monkeypa
     path = write(tmp_path / f"a.{suffix}", encoded(SCENE, FORMATS[suffix][0], **FORMATS[suffix][1]))
     monkeypatch.setattr(type(Image.open(path)), "load", None)
     monkeypatch.setattr(jpeg, "complete", None)
-    assert read_header(path) == ((112, 80), 1)
+    assert read_header(path) == Header((112, 80), 1)
 
 
 @pytest.mark.parametrize("kind", ["GIF", "MPO", "PNG", "WEBP", "TIFF"])
@@ -94,16 +95,20 @@ def test_a_type_that_cannot_be_read_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("options", JPEGS, ids=["plain", "progressive", "restarts", "thumbnail"])
-def test_a_jpeg_needs_all_its_pixels_but_not_its_end_marker(options, tmp_path):
+def test_a_jpeg_needs_most_of_its_pixels_but_not_its_end_marker(options, tmp_path):
     content = encoded(SCENE, "JPEG", **options)
     expected = read_image(write(tmp_path / "a.jpg", content))
     for whole in (content[:-2], content[:-1], content + bytes(99), content + b"trailer \xff\xda", content[:-2] + b"\n"):
         path = write(tmp_path / "a.jpg", whole)
-        assert read_header(path).stored_size == (112, 80)
+        assert read_header(path) == Header((112, 80), 1, lost_share=0)
         np.testing.assert_array_equal(read_image(path), expected)
-    borders = [content.rindex(marker) for marker in (b"\xff\xd0", b"\xff\xd5") if "restart_marker_blocks" in options]
+    borders = [
+        content.index(marker, content.rindex(jpeg.SCAN))
+        for marker in (b"\xff\xd0", b"\xff\xd5")
+        if "restart_marker_blocks" in options
+    ]
     borders += [content.rindex(b"\xff\xc4")] if "progressive" in options else []  # Between two scans.
-    for length in [*np.random.default_rng(0).integers(len(content) // 2, len(content) - 20, 20), *borders]:
+    for length in [*np.random.default_rng(0).integers(len(content) // 2, len(content) * 9 // 10, 20), *borders]:
         for zeros in (b"", bytes(5000)):
             for read in (read_header, read_image):
                 with pytest.raises(ImageError, match="corrupt"):

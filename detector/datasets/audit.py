@@ -11,7 +11,7 @@ from detector.datasets.discovery.folder import is_image
 from detector.datasets.indexing import build_index
 from detector.datasets.labels import Problem, Role, Split
 from detector.datasets.source import DataSource, index_roles
-from detector.images import ImageError, or_error, read_image
+from detector.images import UPRIGHT, ImageError, or_error, read_image
 from detector.runtime.console import progress
 from detector.runtime.parallel import map_ahead
 
@@ -65,7 +65,8 @@ class Audit:
     def _decode_all(self, problems: list[Problem]) -> None:
         """Finds damage past the header."""
         images = np.flatnonzero(self.readable)
-        results = map_ahead(partial(or_error, read_image), self.index.paths[images].tolist())
+        read = partial(read_image, orientation=UPRIGHT)
+        results = map_ahead(partial(or_error, read), self.index.paths[images].tolist())
         with progress("Decoding every image", len(images)) as advance:
             for image, result in zip(images, results, strict=True):
                 if isinstance(result, ImageError):

@@ -8,7 +8,7 @@ from detector.boxes import area, sizes
 from detector.datasets.index import DatasetIndex
 from detector.datasets.labels import Problem, Severity, Split
 from detector.errors import suggest
-from detector.images import UPRIGHT, ImageError, or_error, read_header
+from detector.images import UPRIGHT, Header, ImageError, describe_loss, or_error, read_header
 from detector.runtime.console import progress
 from detector.runtime.memory import collector_paused
 from detector.runtime.parallel import map_files
@@ -99,6 +99,7 @@ def read_frames(split: Split, problems: list[Problem], needs_images: bool = True
         headers = map_files(partial(or_error, read_header), [image.path for image in images])
         for image, header in zip(images, headers, strict=True):
             problems += [Problem(image.label_file, fault) for fault in image.faults]
+            problems += _image_warnings(image.path, header) if isinstance(header, Header) else []
             if isinstance(header, ImageError):
                 image.frame = 0, 0, UPRIGHT
                 if image.path and (needs_images or image.in_fractions):
@@ -108,3 +109,10 @@ def read_frames(split: Split, problems: list[Problem], needs_images: bool = True
             else:
                 image.frame = *header.displayed_size, header.orientation
             advance(1)
+
+
+def _image_warnings(path: str, header: Header) -> list[Problem]:
+    causes = [describe_loss(header.lost_share)] if header.lost_share else []
+    if header.unused_bands:
+        causes.append(f"only the image's first three bands are used: it has {3 + header.unused_bands}")
+    return [Problem(path, cause, "warning") for cause in causes]
