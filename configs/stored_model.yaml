@@ -9,6 +9,7 @@ model:
   resize: null
   scale: null
   zoom: null
+  pixel_range: null
   postprocessing:
     score_threshold: null
     nms_threshold: null

@@ -52,6 +52,7 @@ class Preprocessing:
     mean: Color = (0, 0, 0)
     std: Color = (1, 1, 1)
     zoom: float | None = None
+    pixel_range: tuple[float, float] | None = None  # The values that are black and white in images of over 8 bits.
 
     @property
     def wh(self) -> tuple[int, int]:

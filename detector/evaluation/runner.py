@@ -33,7 +33,7 @@ class SplitRunner:
         batches = [every_image[start : start + batch_size] for start in every_image[::batch_size]]
         self.batches = batches[process.rank :: process.ranks]
         workers = default_workers(device) if workers is None else workers
-        dataset = EvaluationBatches(index, backend.prepare, skip_unreadable)
+        dataset = EvaluationBatches(index, backend.prepare, backend.pixel_range, skip_unreadable)
         self.loader = Loader(dataset, self.batches, workers, pin=device.type == "cuda")
 
     def detect(self) -> Detections:
@@ -58,7 +58,7 @@ class SplitRunner:
     def _original(self, batch: range, readable: Tensor, row: int) -> np.ndarray:
         if not readable[row]:
             return np.zeros((1, 1, 3), np.uint8)
-        return read_image(self.index.paths[batch[row]], self.index.orientations[batch[row]])
+        return read_image(self.index.paths[batch[row]], self.index.orientations[batch[row]], self.backend.pixel_range)
 
     def close(self) -> None:
         self.loader.close()

@@ -1,5 +1,6 @@
 """What turns a batch of images into detections: a model in torch, or its exported graph in onnxruntime."""
 
+import json
 import logging
 import math
 from collections import Counter
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from detector.images import PixelRange
 from detector.inference.frozen import can_freeze, freeze
 from detector.inference.nms import select_detections
 from detector.inference.scale_trial import is_scan
@@ -34,6 +36,7 @@ Original = Callable[[int], np.ndarray]
 class Backend(Protocol):
     device: torch.device
     batch_size: int
+    pixel_range: PixelRange | None  # To read images with.
 
     @property
     def prepare(self) -> Callable[[np.ndarray], np.ndarray]:
@@ -54,7 +57,7 @@ class TorchBackend(Backend):
     """Outside `evaluating`, the model must be in evaluation mode."""
 
     def __init__(self, model: Detector, batch_size: int | None = None, precision: Precision = "auto") -> None:
-        self.model, self.device = model, model.mean.device
+        self.model, self.device, self.pixel_range = model, model.mean.device, model.preprocessing.pixel_range
         self.precision = choose_precision(self.device, precision)
         # A GPU needs large batches to stay busy. A CPU is fastest on one image, which fits its cache.
         for_gpu = min(max(GPU_BATCH_PIXELS // math.prod(model.preprocessing.wh), 1), GPU_BATCH)
@@ -165,6 +168,8 @@ class OnnxBackend(Backend):
         import onnxruntime
 
         self._session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+        levels = json.loads(self._session.get_modelmeta().custom_metadata_map["pixel_range"])
+        self.pixel_range = levels and tuple(levels)
 
     def __call__(self, inputs: Tensor, image_sizes: np.ndarray, original: Original) -> Detections:
         boxes, scores, labels, counts = self._session.run(None, {"images": inputs.numpy()})

@@ -53,7 +53,7 @@ def _calibration_batches(model: Detector, index: DatasetIndex) -> Iterator[dict[
     images = np.random.default_rng(0).permutation(len(index))[: max(CALIBRATION_IMAGES // tiles, 4)]
     with progress("Calibrating", len(images)) as advance:
         for image in images.tolist():
-            pixels = read_image(index.paths[image], index.orientations[image])
+            pixels = read_image(index.paths[image], index.orientations[image], model.preprocessing.pixel_range)
             yield {"pixels": model.usual_preprocessing.prepare(pixels)[None].astype(np.float32)}
             advance(1)
 

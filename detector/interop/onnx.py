@@ -98,6 +98,7 @@ def framed(network: Any, model: Detector, postprocessing: Postprocessing, nms: b
     passes.NameFixPass()(whole)
     passes.ClearMetadataAndDocStringPass()(whole)  # Stack traces, with this machine's paths.
     whole.metadata_props["classes"] = json.dumps(model.classes)
+    whole.metadata_props["pixel_range"] = json.dumps(model.preprocessing.pixel_range)
     passes.CheckerPass()(whole)
     return ir.serde.serialize_model(whole)
 

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from detector.datasets.index import DatasetIndex
 from detector.errors import DetectorError
-from detector.images import ImageError, read_image
+from detector.images import ImageError, PixelRange, read_image
 from detector.runtime.parallel import end_with_parent, worker_context
 from detector.runtime.ranks import STOP_SIGNALS, current_process
 
@@ -86,13 +86,14 @@ class EvaluationBatches(Dataset[tuple[Tensor, Tensor]]):
 
     index: DatasetIndex
     prepare: Callable[[np.ndarray], np.ndarray]
+    pixel_range: PixelRange | None = None
     skip_unreadable: bool = False
 
     def __getitem__(self, images: range) -> tuple[Tensor, Tensor]:
         inputs, readable = [], torch.ones(len(images), dtype=torch.bool)
         for row, image in enumerate(images):
             try:
-                pixels = read_image(self.index.paths[image], self.index.orientations[image])
+                pixels = read_image(self.index.paths[image], self.index.orientations[image], self.pixel_range)
             except ImageError as error:
                 if not self.skip_unreadable:
                     raise

@@ -11,9 +11,9 @@ from functools import lru_cache
 import numpy as np
 
 from detector.errors import DetectorError
+from detector.preprocessing import SIZE_STEP
 from detector.ranges import Fraction, PositiveInt
 
-SIZE_STEP = 32
 MAX_RARITY = 25  # So that a handful of boxes is not shown until it is learnt by heart.
 
 

@@ -66,7 +66,7 @@ def build_model(
     mean, std = backbone.mean, backbone.std
     if normalization:
         mean, std = tuple(normalization["mean"]), tuple(normalization["std"])
-    preprocessing = Preprocessing(model.size, model.resize, mean, std)
+    preprocessing = Preprocessing(model.size, model.resize, mean, std, pixel_range=model.pixel_range)
     head, postprocessing, neck = partial(build, model.head), build(model.postprocessing), None
     if model.neck.channels:
         in_channels = [shape[0] for shape in backbone.feature_shapes(model.size)]

@@ -55,6 +55,7 @@ def _from_format_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
     if settings.get("model.neck.channels"):  # What fitting started from was then a constant.
         settings = settings.with_values({"fitting.usual_size": 512 if settings.choices.model == "ssd512" else 300})
     unknown_scale = {"scale": "auto", "sized_by": "image", "zoom": None, "zoom_range": None, "shrinks": []}
+    unknown_scale["pixel_range"] = None
     settings = settings.with_values({f"model.{key}": value for key, value in unknown_scale.items()})
     return checkpoint | {"settings": settings.to_dict()}
 

@@ -32,6 +32,7 @@ class ModelKeys(TypedDict):
     sized_by: Literal["image", "pixels"]
     zoom: Positive | None
     zoom_range: tuple[Positive, Positive] | None
+    pixel_range: tuple[float, float] | None
     shrinks: list[Annotated[int, Gt(1)]]
     strides: list[PositiveInt]
     neck: NeckKeys

@@ -13,6 +13,7 @@ from detector.datasets.index import DatasetIndex
 from detector.errors import DetectorError
 from detector.fitting.choices import fit
 from detector.fitting.geometry import measurable
+from detector.images import measure_range
 from detector.interop.published import is_published_name, open_checkpoint
 from detector.models import stored
 from detector.models.checkpoint import Checkpoint
@@ -54,11 +55,20 @@ class Plan:
 
     def fitted_to(self, index: DatasetIndex) -> Settings:
         """The run's settings, given its training split."""
+        measured: dict[str, Any] = {}
+        if (
+            not self.last
+            and self.unfitted.model.pixel_range is None
+            and (levels := measure_range(index.paths.tolist()))
+        ):
+            log.info("The images have more than 8 bits. The model takes %g for black and %g for white.", *levels)
+            measured["model.pixel_range"] = [*map(float, levels)]
         if not self.needs_fitting:
-            return self.unfitted
+            return self._resolved(measured) if measured else self.unfitted
         if not measurable(index).any():
             raise DetectorError(f"{index.name} has no boxes to learn from.")
         values, reasons = fit(self.unfitted, index, self.source["settings"] if self.source else None)
+        values |= measured
         lines = [*reasons, *([f"To pin these: {as_overrides(values)}"] if values else [])]
         log.info("Fitted to the data; fit=false turns this off.\n  %s", "\n  ".join(lines))
         return self._resolved(values)

@@ -57,7 +57,7 @@ def training_batches(settings: Settings, index: DatasetIndex, steps: int) -> Tra
     return build(
         settings.loader,
         index=index,
-        augmentation=build(settings.augment, without=["resize"]),
+        augmentation=build(settings.augment, without=["resize"], pixel_range=model.pixel_range),
         size=training_wh(model),
         windows_of=training_preprocessing(model) if in_windows else None,
         shrinks=model.shrinks,

@@ -123,7 +123,8 @@ def test_classes_that_differ_by_a_no_break_space_are_named_however_common(check)
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
 def test_a_cut_image_is_found_when_the_data_is_loaded(format, tmp_path):
-    make(tmp_path / "set", VOC | {"train/t2.jpg": encoded(scene("t2"), format)[:-200]})
+    whole = encoded(scene("t2"), format)
+    make(tmp_path / "set", VOC | {"train/t2.jpg": whole[: 3 * len(whole) // 4]})
     with pytest.raises(DetectorError, match=r"train/t2\.jpg: the image is corrupt or cut short"):
         custom(tmp_path / "set").load("train")
 

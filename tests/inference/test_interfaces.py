@@ -139,6 +139,6 @@ def test_a_video_gets_boxes_on_every_frame(demo_runs, pictures, tmp_path):
 def test_python_needs_no_hydra_and_refuses_ambiguous_arrays(demo_runs):
     checkpoint = demo_runs("yolov2") / "last.pt"
     with pytest.raises(detector.DetectorError, match="uint8"):
-        detector.load(checkpoint)(np.zeros((8, 8, 3), np.float32))
+        detector.load(checkpoint)(np.zeros((8, 8, 3), np.float64))
     program = "import detector, sys; detector.load(sys.argv[1]); assert not {'hydra', 'omegaconf'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", program, checkpoint], check=True)

@@ -8,6 +8,7 @@ model:
   zoom: auto
   zoom_range: auto
   scale: auto # This one is settled for each image as it is predicted on.
+  pixel_range: null # The values that are black and white in images of over 8 bits. null: measured in training.
 
 loader:
   balance: 0.5

@@ -10,6 +10,7 @@ model:
   sized_by: image # Which of the two training does.
   zoom: null # The factor by which training resizes a typical image.
   zoom_range: null # The least and the greatest factor that fits a training image to model.size.
+  pixel_range: null # The values that are black and white in images of over 8 bits. null: measured in training.
 
 loader:
   balance: null # Show rare classes more often, by their rarity to this power.

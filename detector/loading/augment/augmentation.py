@@ -11,7 +11,7 @@ import numpy as np
 from annotated_types import Interval
 
 from detector.boxes import area, intersection, sizes
-from detector.images import read_reduced
+from detector.images import PixelRange, read_reduced
 from detector.loading.augment.windows import Window, WindowSampler
 from detector.preprocessing import average_blocks
 from detector.ranges import Fraction
@@ -36,6 +36,7 @@ class Augmentation:
     flip_probability: Fraction
     colors: Sequence[A.ImageOnlyTransform]
     transforms: Sequence[A.BasicTransform]
+    pixel_range: PixelRange | None = None
 
     def __post_init__(self) -> None:
         boxes = A.BboxParams("albumentations", ["rows"], clip=True)
@@ -58,7 +59,7 @@ class Augmentation:
         """
         size = out.shape[1::-1]
         window, keep = self._choose_window(np.pad(image_size, (2, 0)) if region is None else region, boxes, rng)
-        image, reduction = read_reduced(path, orientation, at_most=(sizes(window) / size).min())
+        image, reduction = read_reduced(path, orientation, (sizes(window) / size).min(), self.pixel_range)
         x, y = (
             _AxisMapping(window[axis] / reduction, window[axis + 2] / reduction, image.shape[1 - axis], size[axis])
             for axis in (0, 1)
