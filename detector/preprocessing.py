@@ -24,14 +24,14 @@ def width_height(size: int | Sequence[int]) -> tuple[int, int]:
 def average_blocks(image: np.ndarray, size: Sequence[int]) -> np.ndarray:
     """Shrinks an image towards a width and a height, until bilinear resizing to those would skip no pixel.
 
-    Each axis shrinks by a power of two, as JPEG's decoder can do it for training and an exported graph can repeat it.
+    The factor is a power of two, because JPEG's decoder averages such blocks for training at no cost.
     """
     height, width = image.shape[:2]
-    x, y = (1 << max(int(have // want).bit_length() - 1, 0) for have, want in zip((width, height), size, strict=True))
-    if x == y == 1:
+    side = 1 << max(int(min(width // size[0], height // size[1])).bit_length() - 1, 0)
+    if side == 1:
         return image
-    whole_blocks = image[: height - height % y, : width - width % x]
-    return cv2.resize(whole_blocks, (width // x, height // y), interpolation=cv2.INTER_AREA)
+    whole_blocks = image[: height - height % side, : width - width % side]
+    return cv2.resize(whole_blocks, (width // side, height // side), interpolation=cv2.INTER_AREA)
 
 
 def shrinks_for(shapes: np.ndarray, window: Sequence[int], shrinks: Sequence[int]) -> np.ndarray:

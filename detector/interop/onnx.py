@@ -123,14 +123,12 @@ def _prepare(op: Any, images: Any, preprocessing: Preprocessing) -> tuple[Any, .
 def _average_blocks(op: Any, images: Any, hw: Any, inner: Any) -> Any:
     """As `average_blocks`. OpenCV rounds a half upwards in a block of 2 x 2, and to the even level in any other."""
     powers = op.Constant(value_ints=[1 << exponent for exponent in range(16)])
-    fit = op.LessOrEqual(powers, op.Unsqueeze(op.Div(hw, inner), [1]))
-    block = op.ReduceMax(op.Where(fit, powers, 1), [1], keepdims=0)
+    block = op.ReduceMax(op.Where(op.LessOrEqual(powers, op.ReduceMin(op.Div(hw, inner))), powers, 1))
     counts = op.Div(hw, block)
     whole_blocks = op.Cast(op.Slice(images, [0, 0], op.Mul(counts, block), [1, 2]), to=FLOAT)
-    shape = op.Gather(op.Concat(counts, block, op.Constant(value_ints=[-1, 3]), axis=0), [4, 0, 2, 1, 3, 5])
+    shape = op.Gather(op.Concat(counts, block, op.Constant(value_ints=[-1, 3]), axis=0), [3, 0, 2, 1, 2, 4])
     means = op.ReduceMean(op.Reshape(whole_blocks, shape), [2, 4], keepdims=0)
-    is_two_by_two = op.ReduceMin(op.Cast(op.Equal(block, 2), to=FLOAT))
-    return op.Round(op.Add(means, op.Mul(is_two_by_two, 0.1)))
+    return op.Round(op.Add(means, op.Mul(op.Cast(op.Equal(block, 2), to=FLOAT), 0.1)))
 
 
 def _resize_axis(op: Any, images: Any, axis: int, old_length: Any, new_length: Any) -> Any:

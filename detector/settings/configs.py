@@ -62,7 +62,7 @@ def config_loader(command: Command) -> ConfigLoaderImpl:
     return ConfigLoaderImpl(search_path)
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=64)
 def compose(command: Command) -> Settings:
     """What the files give for a command that only chooses options. Interpolations are still to be resolved."""
     loader, values = config_loader(command), Settings()

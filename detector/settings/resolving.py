@@ -82,7 +82,9 @@ def _composed(command: Command, stored: Settings, *more: str) -> Settings:
     chosen |= {key_of(override): override for override in typed.overrides if override != "experiment=null"}
     if command.verb in ("eval", "predict", "export"):
         chosen.pop("model", None)  # They take the whole model from the checkpoint.
-    settings = compose(replace(command, overrides=(*chosen.values(), *more)))
+    # A user's files may be edited between two commands, so only what the packaged ones give is reused by later ones.
+    started = command.started if command.config_dir or "hydra.searchpath" in chosen else 0
+    settings = compose(replace(command, overrides=(*chosen.values(), *more), started=started))
     return settings.with_values({f"choices.{group}": choices[group] for group in choices if group not in typed.typed})
 
 

@@ -42,9 +42,10 @@ def test_what_is_learnt_on_windows_holds_on_whole_images_and_in_tiles(run):
 @pytest.mark.parametrize("tile", ["null", "[256,192]"])
 def test_export_agrees_with_prediction(run, data, tile, tmp_path):
     common = f"checkpoint={run.checkpoint}", f"model.tile={tile}", "model.postprocessing.score_threshold=0.3"
+    common += ("model.scale=image",)
     (tmp_path / "in").mkdir()
-    for number, size in enumerate([(701, 203), (500, 230)]):
-        Image.open(pictures(data)[number]).resize(size).save(tmp_path / f"in/{number}.png")
+    for number, size in enumerate([(701, 203), (500, 230), (1403, 407), (2803, 815)]):
+        Image.open(pictures(data)[number % 2]).resize(size).save(tmp_path / f"in/{number}.png")
     cli("export", *common, f"output_dir={tmp_path}")
     cli("predict", *common, f"source={tmp_path / 'in'}", "trainer.precision=fp32", f"output_dir={tmp_path}")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
