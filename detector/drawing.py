@@ -1,6 +1,7 @@
 """Boxes on images."""
 
 import colorsys
+import io
 import math
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -100,8 +101,14 @@ def tile(images: Sequence[np.ndarray], columns: int = 4, gap: int = 4) -> np.nda
     return sheet
 
 
+def as_jpeg(image: np.ndarray) -> bytes:
+    """In memory, because Pillow does not notice when a full disk cuts its last write short."""
+    Image.fromarray(image).save(content := io.BytesIO(), "JPEG", quality=90)
+    return content.getvalue()
+
+
 def save_image(image: np.ndarray, path: Path) -> None:
-    Image.fromarray(image).save(path, quality=90)
+    path.write_bytes(as_jpeg(image))
 
 
 @cache

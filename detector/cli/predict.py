@@ -5,9 +5,11 @@ from contextlib import nullcontext
 
 from detector.datasets.formats import LabelFormat
 from detector.errors import DetectorError
+from detector.inference.drawings import DRAWINGS_FOLDER
 from detector.inference.labels import DATASET_FOLDER, labelled_dataset
-from detector.inference.media import MediaRun, find_sources
+from detector.inference.media import DETECTIONS_FILE, MediaRun
 from detector.inference.predictor import Predictor
+from detector.inference.sources import find_sources
 from detector.interop.published import open_checkpoint
 from detector.models.checkpoint import Checkpoint, restore_model
 from detector.models.stored import for_inference
@@ -35,10 +37,14 @@ def main(command: Command) -> None:
     if (source := first_needs(command).source) is None:
         raise DetectorError("Name an image, a folder, a glob or a video with source=.")
     sources, (checkpoint, settings) = find_sources(str(source)), _open(command)
-    output = OutputFolder(command, settings, ["detections.json", *["annotated"] * settings.draw])
+    format = settings.labels
+    files = [DETECTIONS_FILE, *[DRAWINGS_FOLDER] * settings.draw, *[DATASET_FOLDER] * bool(format)]
+    output = OutputFolder(command, settings, files)
     predictor = Predictor(restore_model(checkpoint, settings), batch_size=settings.batch_size, **settings.trainer)
-    folder, format = output.create(), settings.labels
-    with labelled_dataset(folder / DATASET_FOLDER, format, predictor.classes) if format else nullcontext() as labels:
+    with (
+        output.writing() as folder,
+        labelled_dataset(folder / DATASET_FOLDER, format, predictor.classes) if format else nullcontext() as labels,
+    ):
         media = MediaRun(predictor, folder, settings.draw, labels)
         media.run(sources)
     passed_over = f" {media.failures} files could not be read." if media.failures else ""

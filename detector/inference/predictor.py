@@ -1,32 +1,21 @@
 """A trained model as a function from images to named boxes."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import batched
+from os import PathLike
 from typing import NamedTuple, overload
 
 import numpy as np
 import torch
 
-from detector.drawing import draw_boxes
 from detector.images import ImageSource, as_image
 from detector.inference.backends import TorchBackend
+from detector.inference.inputs import Input, Origin, inputs_of, single_image
+from detector.inference.prediction import Prediction
 from detector.models.detector import Detector
 from detector.runtime.devices import Precision, choose_device
 from detector.runtime.parallel import map_ahead
-
-
-class Prediction(NamedTuple):
-    """What was found in one image, best first."""
-
-    boxes: np.ndarray  # (N, 4) xyxy, in pixels of the image as displayed
-    scores: np.ndarray  # (N,)
-    labels: np.ndarray  # (N,), positions in the predictor's classes
-    names: list[str]
-
-    def draw(self, image: ImageSource) -> np.ndarray:
-        """The image with these boxes on it, as RGB."""
-        names = dict(zip(self.labels.tolist(), self.names, strict=True))
-        return draw_boxes(as_image(image), self.boxes, self.labels, names, self.scores)
 
 
 class Prepared(NamedTuple):
@@ -48,15 +37,28 @@ class Predictor:
     @overload
     def __call__(self, images: list[ImageSource] | tuple[ImageSource, ...]) -> list[Prediction]: ...
     def __call__(self, images):  # type: ignore[no-untyped-def]
-        """A path, a PIL image or an RGB array gives a Prediction; a list of them gives a list."""
+        """A path, a PIL image, an RGB array or a file's bytes gives a Prediction; a list of them gives a list."""
         if isinstance(images, list | tuple):
-            return list(self.stream(images))
-        return next(self.predict_batch([self.prepare(images)]))
+            return list(self._predict(map_ahead(self._prepare_input, map(single_image, images))))
+        return next(self._predict([self._prepare_input(single_image(images))]))
 
-    def stream(self, images: Iterable[ImageSource]) -> Iterator[Prediction]:
-        """Any number of images, read ahead and batched, in flat memory."""
-        for batch in batched(map_ahead(self.prepare, images), self.batch_size):
-            yield from self.predict_batch(batch)
+    def stream(self, source: ImageSource | PathLike[str] | Iterable[ImageSource]) -> Iterator[Prediction]:
+        """A Prediction for each image or frame of a video, a folder, a glob, or an iterable of images and videos.
+
+        They are read ahead and batched, in flat memory.
+        """
+        return self._predict(map_ahead(self._prepare_input, inputs_of(source)))
+
+    def _prepare_input(self, input: Input) -> tuple[Prepared, Origin] | None:
+        with input.reading():
+            return self.prepare(input.image), input.origin
+        return None
+
+    def _predict(self, entries: Iterable[tuple[Prepared, Origin] | None]) -> Iterator[Prediction]:
+        for batch in batched(filter(None, entries), self.batch_size):
+            prepared, origins = zip(*batch, strict=True)
+            for found, origin in zip(self.predict_batch(prepared), origins, strict=True):
+                yield replace(found, file=origin.file, frame=origin.frame)
 
     def predict_batch(self, batch: Sequence[Prepared]) -> Iterator[Prediction]:
         inputs, image_sizes = map(np.stack, zip(*batch, strict=True))

@@ -1,21 +1,24 @@
 """A verb's output folder."""
 
 import hashlib
-import json
+import logging
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from detector.datasets.discovery.folder import OUTPUT_MARKER
 from detector.errors import DetectorError
-from detector.runtime.files import atomic_write
+from detector.runtime.makers import add_makers, read_makers
 from detector.runtime.ranks import gather
 from detector.settings.command import Command
 from detector.settings.parts import stored_name
 from detector.settings.value import Settings
 
-MAKERS_FILE = ".detector-outputs.json"  # For each output in a folder, the verb that makes it.
+log = logging.getLogger(__name__)
 
 
 def output_path(command: Command, settings: Settings, name: str | None = None) -> Path:
@@ -43,7 +46,7 @@ class OutputFolder:
         self._refuse_data_set(settings)
         if self.path.exists() and not self.path.is_dir():
             raise DetectorError(f"output_dir is {self.path}, which is a file.")
-        makers = dict.fromkeys(files if ours else (), self.verb) | self._makers()
+        makers = dict.fromkeys(files if ours else (), self.verb) | read_makers(self.path)
         for name in files:
             maker = makers.get(name)
             if maker != self.verb and (maker == "train" or os.path.lexists(self.path / name)):
@@ -53,19 +56,23 @@ class OutputFolder:
                 )
 
     def create(self) -> Path:
-        makers = self._makers() | dict.fromkeys(self.files, self.verb)
         if not self.path.is_dir():
             self.path.mkdir(parents=True, exist_ok=True)
             (self.path / OUTPUT_MARKER).touch()
-        with atomic_write(self.path / MAKERS_FILE) as file:
-            file.write(json.dumps(makers, indent=1).encode())
+        add_makers(self.path, dict.fromkeys(self.files, self.verb))
         return self.path
 
-    def _makers(self) -> dict[str, str]:
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Creates the folder. Runs of one verb take turns in it, so that its files all come from the same run."""
+        lock = FileLock(self.create() / f".{self.verb}.lock")
         try:
-            return json.loads((self.path / MAKERS_FILE).read_bytes())
-        except (FileNotFoundError, ValueError):
-            return {}
+            held = lock.acquire(blocking=False)
+        except Timeout:
+            log.info("Waiting for another `%s` to finish writing to %s", self.verb, self.path)
+            held = lock.acquire()
+        with held:
+            yield self.path
 
     def _refuse_data_set(self, settings: Settings) -> None:
         """Within a user's data set, only a folder that is asked for and is ours alone may be written to."""

@@ -8,9 +8,11 @@ import pytest
 
 from detector.errors import DetectorError
 from detector.images import read_image
-from detector.inference import media
-from detector.inference.media import MediaRun, find_sources
-from detector.inference.predictor import Prediction, Prepared
+from detector.inference import media, sources
+from detector.inference.media import MediaRun
+from detector.inference.prediction import Prediction
+from detector.inference.predictor import Prepared
+from detector.inference.sources import find_sources
 from tests.helpers import write, write_picture
 
 FOUND = Prediction(np.array([[1.0, 2, 30, 40]]), np.array([0.9]), np.array([0]), ["two\nlines \udce9"])
@@ -34,6 +36,10 @@ class StandIn:
         return [FOUND]
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def predict(source, folder, error=None):
     folder.mkdir(exist_ok=True)
     MediaRun(StandIn(error), folder, draw=True, labels=None).run(find_sources(str(source)))
@@ -43,7 +49,8 @@ def predict(source, folder, error=None):
 @pytest.mark.parametrize("pattern", ["", "*"])
 def test_every_file_is_read_or_named(pattern, tmp_path, monkeypatch):
     warnings = []
-    monkeypatch.setattr(media.log, "warning", lambda text, *values: warnings.append(text % values))
+    for module in (media, sources):
+        monkeypatch.setattr(module.log, "warning", lambda text, *values: warnings.append(text % values))
     read = ["a.jfif", "b.GIF", "c.avif", "d.mpo", os.fsdecode(b"caf\xe9.png"), "я" * 125 + ".png"]
     for name in read:
         write_picture(tmp_path / "in" / name)
@@ -66,15 +73,15 @@ def test_a_video_whose_name_is_not_utf8_is_read_and_written(tmp_path):
 
 
 @pytest.mark.parametrize("error", [None, KeyboardInterrupt, MemoryError])
-def test_a_failed_run_leaves_the_good_detections(error, tmp_path):
-    sources = [write_picture(tmp_path / "in" / name) for name in ("a.jpg", "b.jpg")]
-    good = predict(tmp_path / "in", tmp_path / "out")
-    for path in [] if error else sources:
-        write(path, "broken")
+def test_a_failed_run_leaves_the_good_results(error, tmp_path):
+    pictures = [write_picture(tmp_path / "in" / name) for name in ("a.jpg", "b.jpg")]
+    predict(tmp_path / "in", tmp_path / "out")
+    good = contents(tmp_path / "out")
+    for path in pictures:
+        write_picture(path, color="red") if error else write(path, "broken")
     with pytest.raises(error or DetectorError):
         predict(tmp_path / "in", tmp_path / "out", error)
-    assert json.loads((tmp_path / "out/detections.json").read_text()) == good
-    assert {path.name for path in (tmp_path / "out").iterdir()} == {"annotated", "detections.json"}
+    assert contents(tmp_path / "out") == good
 
 
 @pytest.mark.parametrize("link", ["folder", "symbolic", "hard", "detections"])
