@@ -54,7 +54,7 @@ class MediaRun:
                 file.write(b",\n" if number else b"\n")
                 file.write(json.dumps(record).encode())
             if not self.frames:
-                raise DetectorError(f"Neither {sources[0].path} nor any other source could be read.")
+                raise DetectorError(f"{sources[0].path} could not be read, and nor could any other source.")
             file.write(b"\n]\n")
             file.flush()  # A full disk must show before the drawings are replaced.
 
