@@ -8,11 +8,9 @@ from itertools import batched
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from detector.drawing import as_jpeg
 from detector.errors import DetectorError
-from detector.images import ImageError, read_image
+from detector.images import ImageError
 from detector.inference.drawings import Drawings
 from detector.inference.labels import LabelWriter
 from detector.inference.prediction import Prediction
@@ -33,7 +31,6 @@ Record = dict[str, Any]
 class _Picture(NamedTuple):
     source: Source
     prepared: Prepared
-    original: np.ndarray | Path  # What to draw on.
     frame: Frame | None = None
 
 
@@ -76,12 +73,12 @@ class MediaRun:
 
     def _read(self, source: Source) -> _Picture | None:
         try:
-            image = read_image(source.path)
+            image = self.predictor.read(source.path)
         except ImageError as error:
             log.warning("Passed over %s.", error)
             return None
         is_held = self.draw and image.nbytes <= MAX_HELD_BYTES
-        return _Picture(source, self.predictor.prepare(image), image if is_held else source.path)
+        return _Picture(source, self.predictor.prepare(image)._replace(original=image if is_held else source.path))
 
     def _predict(self, pictures: Iterable[_Picture]) -> Iterator[tuple[_Picture, Prediction]]:
         for batch in batched(pictures, self.predictor.batch_size):
@@ -90,12 +87,13 @@ class MediaRun:
     def _save(self, entry: tuple[_Picture, Prediction]) -> tuple[_Picture, Prediction]:
         picture, found = entry
         if self.draw:
-            self._drawings.path_for(picture.source).write_bytes(as_jpeg(found.draw(picture.original)))
+            drawn = found.draw(self.predictor.read(picture.prepared.original))
+            self._drawings.path_for(picture.source).write_bytes(as_jpeg(drawn))
         return entry
 
     def _video_records(self, source: Source) -> Iterator[Record]:
         def prepare(frame: Frame) -> _Picture:
-            return _Picture(source, self.predictor.prepare(frame.pixels), frame.pixels, frame)
+            return _Picture(source, self.predictor.prepare(frame.pixels), frame)
 
         video, milliseconds = VideoReader(source.path), 0
         with (

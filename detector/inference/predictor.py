@@ -21,7 +21,7 @@ from detector.runtime.parallel import map_ahead
 class Prepared(NamedTuple):
     pixels: np.ndarray  # As the back end takes them.
     image_size: tuple[int, ...]  # The width and height that the image had.
-    original: ImageSource
+    original: ImageSource  # To read again, if it must be looked at more closely.
 
 
 class Predictor:
@@ -63,13 +63,16 @@ class Predictor:
 
     def predict_batch(self, batch: Sequence[Prepared]) -> Iterator[Prediction]:
         inputs, image_sizes, originals = zip(*batch, strict=True)
-        found = self._backend(
-            torch.from_numpy(np.stack(inputs)), np.stack(image_sizes), lambda row: as_image(originals[row])
-        )
+        pixels = torch.from_numpy(np.stack(inputs))
+        found = self._backend(pixels, np.stack(image_sizes), lambda row: self.read(originals[row]))
         for number in range(len(batch)):
             _, boxes, scores, labels = found.select(found.images == number)
             yield Prediction(boxes, scores, labels, [self.classes[label] for label in labels])
 
+    def read(self, source: ImageSource) -> np.ndarray:
+        """An image as upright 8-bit RGB, with the brightness that the model knows deeper images by."""
+        return as_image(source, self._backend.pixel_range)
+
     def prepare(self, source: ImageSource) -> Prepared:
-        image = as_image(source)
+        image = self.read(source)
         return Prepared(self._backend.prepare(image), image.shape[1::-1], source)

@@ -204,6 +204,8 @@ class Detector(nn.Module):
 
 def _padded(images: Tensor, multiple: int, at_least: tuple[int, int] = (1, 1)) -> Tensor:
     """Adds grey to the right of images (B, H, W, 3) and below them."""
+    right: Any
+    below: Any
     right, below = (
         torch.sym_max((side + multiple - 1) // multiple * multiple, least) - side
         for side, least in zip((images.shape[2], images.shape[1]), at_least, strict=True)

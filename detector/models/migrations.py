@@ -54,9 +54,10 @@ def _from_format_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
         settings = settings.with_values({"model.loss.iou_aware": False})
     if settings.get("model.neck.channels"):  # What fitting started from was then a constant.
         settings = settings.with_values({"fitting.usual_size": 512 if settings.choices.model == "ssd512" else 300})
-    unknown_scale = {"scale": "auto", "sized_by": "image", "zoom": None, "zoom_range": None, "shrinks": []}
-    unknown_scale["pixel_range"] = None
-    settings = settings.with_values({f"model.{key}": value for key, value in unknown_scale.items()})
+    # Keys that came later are given the values under which the run was trained.
+    later: dict[str, Any] = dict.fromkeys(["model.zoom", "model.zoom_range", "model.pixel_range"])
+    later |= {"model.scale": "auto", "model.sized_by": "image", "model.shrinks": []}
+    settings = settings.with_values(later | ({"loader.max_background": None} if "loader" in settings else {}))
     return checkpoint | {"settings": settings.to_dict()}
 
 

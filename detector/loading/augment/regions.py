@@ -46,7 +46,7 @@ class Regions:
             centre = centres(boxes[row]) + rng.uniform(-0.5, 0.5, 2) * np.abs(size * shrink - sizes(boxes[row]))
         else:
             centre = image_size * rng.random(2)
-            shrink = rng.choice([1, *self.shrinks]) if self.shrinks else 1
+            shrink = float(rng.choice([1, *self.shrinks])) if self.shrinks else 1
         size = size * shrink
         # A region stays within its image, or if it is the larger, around it.
         spare = image_size - size

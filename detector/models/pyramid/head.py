@@ -60,10 +60,8 @@ class PyramidHead(PriorHead):
             centres = torch.stack([columns, rows], dim=-1)[:, :, None] + 0.5  # (H, W, 1, 2), in this map's cells
             in_cells = torch.cat(torch.broadcast_tensors(centres, torch.tensor(self.shapes)), dim=-1)
             priors.append(in_cells.flatten(0, 2) * 2**level)
-        width, height = (
-            torch.full((), cells) * each for cells, each in zip(self.trained_grid[::-1], growth, strict=True)
-        )
-        return torch.cat(priors) / torch.stack([width, height] * 2)  # The input's size, in cells of the finest map.
+        in_finest_cells = zip(self.trained_grid[::-1] * 2, [*growth] * 2, strict=True)  # The input's width and height.
+        return torch.cat(priors) / torch.stack([torch.full((), cells) * factor for cells, factor in in_finest_cells])
 
     def forward(self, features: list[Tensor]) -> SSDOutput:
         maps = [norm(self.hidden(feature)).relu() for norm, feature in zip(self.norms, features, strict=True)]
