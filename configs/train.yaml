@@ -67,5 +67,6 @@ backbone:
 loader:
   _target_: detector.loading.batches.TrainingBatches
   use_difficult: false
+  max_background: null # The largest share of an epoch that images with no objects take. null: no limit.
   multi_scale: null
   mixup: null # The fraction of samples that are two images laid over each other.

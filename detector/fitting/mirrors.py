@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from itertools import combinations
+from itertools import product
 
 import cv2
 import numpy as np
@@ -16,7 +16,24 @@ THUMBNAIL = 16
 PER_CLASS, MIN_PER_CLASS, IN_ALL = 40, 5, 2000  # Objects that are looked at.
 MIN_AGREEMENT = 0.6
 MIN_DEVIATIONS = 4  # From chance. Many pairs of classes are tried, so the evidence for one must be strong.
-_OPPOSITES = {"left": "right", "l": "r", "west": "east", "cw": "ccw", "clockwise": "counterclockwise"}
+MAX_RIVALS = 2  # Classes that a flipped object may resemble more than its mirror class, such as that one's variants.
+ROUNDING = 0.04  # The unlikeness that a box's being a pixel off can cause.
+
+# These count inside a longer word too, which is safe because the same word must exist with the opposite.
+_OPPOSITES = [
+    ("left", "right"), ("west", "east"), ("counterclockwise", "clockwise"), ("anticlockwise", "clockwise"),
+    ("links", "rechts"), ("gauche", "droite"), ("izquierda", "derecha"), ("kiri", "kanan"), ("左", "右"),
+]  # fmt: skip
+# These count only as whole words, so that `lock` is not the opposite of `rock`.
+_SHORT_FORMS = {
+    "l": "left", "r": "right", "lt": "left", "rt": "right", "lh": "lefthand", "rh": "righthand",
+    "fl": "frontleft", "fr": "frontright", "rl": "rearleft", "rr": "rearright", "port": "left", "starboard": "right",
+    "nw": "northwest", "ne": "northeast", "sw": "southwest", "se": "southeast",
+    "cw": "clockwise", "ccw": "counterclockwise", "acw": "counterclockwise",
+}  # fmt: skip
+_SIDED = "(?:hand|eye|ear|arm|leg|foot|knee|hip|wrist|elbow|ankle|shoulder|lung|kidney|wing|shoe|turn|arrow)s?"
+_GLUED_LETTER = re.compile(rf"\b([lr])({_SIDED})\b|\b({_SIDED})([lr])\b")  # As in `lhand` and `eyer`.
+_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|(?<=\d)(?=\D)|(?<=\D)(?=\d)")
 
 
 def mirror_classes(index: DatasetIndex) -> tuple[str, str] | None:
@@ -26,14 +43,19 @@ def mirror_classes(index: DatasetIndex) -> tuple[str, str] | None:
 
 def _by_name(classes: list[str]) -> tuple[str, str] | None:
     """Left and right hands, say, vary too much for thumbnails to tell."""
-    by_words = {
-        tuple(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())): name for name in classes
-    }
-    for words, name in by_words.items():
-        mirrored = tuple(_OPPOSITES.get(word, word) for word in words)
-        if mirrored != words and mirrored in by_words:
-            return name, by_words[mirrored]
+    by_spelling = {_spelt_out(name): name for name in classes}
+    for (spelling, name), (one, other) in product(by_spelling.items(), _OPPOSITES):
+        # Both ways at once, for `left to right`.
+        mirrored = other.join(part.replace(other, one) for part in spelling.split(one))
+        if mirrored != spelling and mirrored in by_spelling and "copyleft" not in (spelling, mirrored):
+            return name, by_spelling[mirrored]
     return None
+
+
+def _spelt_out(name: str) -> str:
+    """`LEye`, `l_eye` and `Left eye` all give `lefteye`."""
+    words = _GLUED_LETTER.sub(r"\1 \2 \3 \4", _WORD_BREAK.sub(" ", name).lower()).split()
+    return "".join(_SHORT_FORMS.get(word, word) for word in words)
 
 
 def _by_pixels(index: DatasetIndex) -> tuple[str, str] | None:
@@ -47,7 +69,7 @@ def _by_pixels(index: DatasetIndex) -> tuple[str, str] | None:
     # For each object as it is and flipped, and each class: its likeness to the nearest of that class's other objects.
     likeness = vectors @ vectors[0].T - 2 * np.eye(len(rows), dtype=np.float32)
     nearest = {label: likeness[:, :, labels == label].max(axis=2) for label in classes}
-    for first, second in combinations(classes, 2):
+    for first, second in _candidates(likeness, nearest, labels):
         like_first = nearest[first] > nearest[second]  # (2, N)
         like_own = [like_first[:, labels == first], ~like_first[:, labels == second]]
         is_mutual = all(min(plain.mean(), 1 - flipped.mean()) >= MIN_AGREEMENT for plain, flipped in like_own)
@@ -55,6 +77,23 @@ def _by_pixels(index: DatasetIndex) -> tuple[str, str] | None:
         if is_mutual and (crosses.all() or (2 * crosses.mean() - 1) * np.sqrt(len(crosses)) >= MIN_DEVIATIONS):
             return index.classes[first], index.classes[second]
     return None
+
+
+def _candidates(likeness: np.ndarray, nearest: dict[int, np.ndarray], labels: np.ndarray) -> list[tuple[int, int]]:
+    """The pairs in which each class, flipped, would pass for the other.
+
+    Among many classes, some pair wins any comparison between the two alone by chance. So a flipped class must also be
+    nearer to the other than to the rest, and as near as two of the other's own objects usually are.
+    """
+    if len(classes := [*nearest]) < 2:
+        return []
+    flipped = np.stack([*nearest.values()], axis=2)[1]  # (N, classes)
+    is_near = flipped >= np.sort(flipped, axis=1)[:, -MAX_RIVALS - 1 :][:, :1]
+    members = (np.flatnonzero(labels == label) for label in classes)
+    usual = np.array([np.median(likeness[0][np.ix_(own, own)][np.triu_indices(len(own), 1)]) for own in members])
+    passes = is_near & (flipped >= usual - ROUNDING - 1 / len(classes))  # Few classes give chance less room.
+    passes_for = np.array([passes[labels == label].mean(axis=0) >= 0.5 for label in classes])
+    return [(classes[first], classes[second]) for first, second in np.argwhere(np.triu(passes_for & passes_for.T, 1))]
 
 
 def _thumbnails(index: DatasetIndex) -> tuple[np.ndarray, np.ndarray]:

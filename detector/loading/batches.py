@@ -15,9 +15,9 @@ from detector.images import ImageError
 from detector.loading.augment.augmentation import Augmentation
 from detector.loading.augment.mixing import Mixing
 from detector.loading.augment.regions import Regions
-from detector.loading.sampler import SIZE_STEP, MultiScale, Stream, balanced_images, generator, image_at, rarity
+from detector.loading.sampler import SIZE_STEP, ImageOrder, MultiScale, Stream, balanced_images, generator, rarity
 from detector.preprocessing import Preprocessing, Size, width_height
-from detector.ranges import Fraction
+from detector.ranges import Fraction, OpenFraction
 from detector.structures import Batch, Targets
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,7 @@ class TrainingBatches(Dataset[list[Batch]]):
     mixup: Fraction | None = None
     use_difficult: bool = False
     balance: Fraction | None = None
+    max_background: OpenFraction | None = None
     windows_of: Preprocessing | None = None  # If given, samples are windows, at the scale that this gives whole images.
     rank: int = 0
     ranks: int = 1
@@ -61,7 +62,8 @@ class TrainingBatches(Dataset[list[Batch]]):
         if not self.trainable.any():
             raise DetectorError(f"{self.index.name} has no boxes to learn from.")
         labels, owners = self.index.labels[self.trainable], self.index.box_images[self.trainable]
-        self.images = balanced_images(labels, owners, len(self.index), self.balance or 0)
+        images = balanced_images(labels, owners, len(self.index), self.balance or 0)
+        self.order = ImageOrder(images, owners, self.max_background, self.seed)
         self.class_weights = rarity(labels) ** (self.balance or 0)
 
     def __len__(self) -> int:
@@ -91,10 +93,10 @@ class TrainingBatches(Dataset[list[Batch]]):
         return Batch(images, Targets.from_lists(*zip(*samples, strict=True)))
 
     def _sample(self, position: int, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        image = int(self.images[image_at(position, len(self.images), self.seed)])
+        image = self.order.at(position)
         rng = generator(self.seed, Stream.AUGMENTATION, position)
         choices = generator(self.seed, Stream.MIXING, position)
-        images = chain([image], iter(lambda: int(self.images[choices.integers(len(self.images))]), None))
+        images = chain([image], iter(lambda: self.order.draw(choices), None))
         progress = position / (self.steps * self.batch_size)
         whole = self.windows_of
         if whole and whole.wh == width_height(self.size):  # Whole images grow and shrink with a multi-scale input.

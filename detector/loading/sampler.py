@@ -53,7 +53,35 @@ def balanced_images(labels: np.ndarray, owners: np.ndarray, num_images: int, pow
     return np.repeat(np.arange(num_images), repeats.round().astype(int))
 
 
-@lru_cache(maxsize=2)
+class ImageOrder:
+    """The endless order of images, in which backgrounds take at most `max_background` of each epoch.
+
+    `images` is an epoch with no such limit. If it has too many backgrounds, they take turns over the epochs.
+    """
+
+    def __init__(self, images: np.ndarray, with_objects: np.ndarray, max_background: float | None, seed: int) -> None:
+        self._seed, self._always, self._backgrounds, self._quota = seed, images, images[:0], 0
+        if max_background is not None:
+            has_objects = np.isin(images, with_objects)
+            quota = max(1, int(has_objects.sum() * max_background / (1 - max_background)))
+            if quota < (~has_objects).sum():
+                self._always, self._backgrounds, self._quota = images[has_objects], images[~has_objects], quota
+        self._length = len(self._always) + self._quota
+
+    def at(self, position: int) -> int:
+        slot = image_at(position, self._length, self._seed)
+        if slot < len(self._always):
+            return int(self._always[slot])
+        turn = position // self._length * self._quota + slot - len(self._always)
+        return int(self._backgrounds[image_at(turn, len(self._backgrounds), self._seed)])
+
+    def draw(self, rng: np.random.Generator) -> int:
+        """Any image, with the chance that it has in the order."""
+        slot = rng.integers(self._length)
+        return int(self._always[slot] if slot < len(self._always) else rng.choice(self._backgrounds))
+
+
+@lru_cache(maxsize=4)  # The end of one epoch and the start of the next, for the images and for the backgrounds.
 def _epoch_order(epoch: int, num_images: int, seed: int) -> np.ndarray:
     return generator(seed, Stream.ORDER, epoch).permutation(num_images)
 

@@ -51,7 +51,7 @@ def test_one_such_box_among_others_is_named(check):
     assert "train/t1.xml: the corners run from 0 to 1" in found.warnings
 
 
-@pytest.mark.parametrize("extras", ["0.93 1", "0.93 17", "3 0.93", ".4 .4 2 .6 .6 1"])
+@pytest.mark.parametrize("extras", ["0.93 1", "0.93 17", "3 0.93"])
 def test_a_box_with_extra_columns_is_no_polygon(extras, check):
     errors = check(YOLO | {"labels/train/t1.txt": f"0 .5 .5 .4 .4 {extras}"}).errors
     assert "labels/train/t1.txt: line 1 looks like a box followed by a score" in errors

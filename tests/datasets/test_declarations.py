@@ -70,6 +70,37 @@ def test_a_yaml_may_be_kept_apart_from_the_data(text, tmp_path, check):
     assert found.uses == {"images/train/t1.jpg": "train", "images/train/t2.jpg": "train", "images/val/v1.jpg": "val"}
 
 
+@pytest.mark.parametrize(
+    ("data", "text", "line"),
+    [
+        ("datasets/pets", f"path: ../datasets/pets\n{YAML}", ""),
+        ("datasets/pets", YAML.replace("images/", "../datasets/pets/images/"), ""),
+        ("datasets/pets", f"path: pets\n{YAML}", ""),
+        ("yolov5/pets", f"path: pets\n{YAML}", ""),
+        ("yolov5/pets", YAML.replace("images/", "./pets/images/"), ""),
+        ("yolov5/pets", "train: pets/images\nval: pets/images/val\nnames: [dog, cat]", ""),
+        ("yolov5/data/pets", YAML.replace("images/", "data/pets/images/"), ""),
+        ("datasets/pets", "path: ../datasets/pets\ntrain: a.txt\nval: b.txt\nnames: [dog, cat]", "./"),
+        ("datasets/pets", "train: data/a.txt\nval: data/b.txt\nnames: [dog, cat]", "../datasets/pets/"),
+        ("datasets/pets", "train: data/a.txt\nval: data/b.txt\nnames: [dog, cat]", "{root}/datasets/pets/"),
+        ("yolov5/pets", "train: data/a.txt\nval: data/b.txt\nnames: [dog, cat]", "pets/"),
+        ("yolov5/pets", "train: a.txt\nval: b.txt\nnames: [dog, cat]", "pets/"),
+    ],
+)
+def test_paths_may_start_at_the_projects_folder(data, text, line, tmp_path, check):
+    files = inside(data, YOLO) | {"yolov5/data/pets.yaml": text, "yolov5/data/images/bus.jpg": IMAGE}
+    files |= {"yolov5/data/coco.yaml": f"path: ../datasets/coco\n{YAML}", "yolov5/runs/labels/v1.txt": CAT_ROW}
+    if line:
+        folder = data if "path:" in text else "yolov5/data" if "data/a.txt" in text else "yolov5"
+        start = f"{line.format(root=tmp_path / 'set')}images"
+        files[f"{folder}/a.txt"] = f"{start}/train/t1.jpg\n{start}/train/t2.jpg\n"
+        files[f"{folder}/b.txt"] = f"{start}/val/v1.jpg\n"
+    found = check(files, root="yolov5/data/pets.yaml")
+    assert found.errors == ""
+    assert [path.rpartition("/")[2] for path in found.used_for("train")] == ["t1.jpg", "t2.jpg"]
+    assert [found.objects(path) for path in found.used_for("val")] == [DOG]
+
+
 def test_path_chooses_between_two_versions_of_a_set(check):
     found = check(YOLO | inside("v2", YOLO) | {"data.yaml": f"path: v2\n{YAML}"})
     assert found.used_for("train") == ["v2/images/train/t1.jpg", "v2/images/train/t2.jpg"]

@@ -6,7 +6,6 @@ import shlex
 import numpy as np
 import pytest
 
-from detector.fitting.mirrors import mirror_classes
 from detector.loading.sampler import balanced_images
 from detector.models.building import build_model
 from detector.models.checkpoint import make_checkpoint, write_checkpoint
@@ -15,7 +14,7 @@ from detector.settings.parts import build
 from detector.training.plan import Plan
 from detector.training.train import training_batches
 from tests.fitting.scenes import TINY, write_scenes
-from tests.helpers import cli, index_of, settings_of, write
+from tests.helpers import cli, settings_of, write
 
 MODELS = ["model=ssd300", "model=yolov2"]
 
@@ -109,12 +108,6 @@ def test_mirror_images_are_not_flipped(classes, flips, tmp_path):
     data = write_scenes(tmp_path / "data", (256, 256), (40, 30), classes=classes)
     assert fitted(data)[0]["augment"]["flip_probability"] == flips
     assert fitted(data, "augment.flip_probability=0.3")[0]["augment"]["flip_probability"] == 0.3
-
-
-@pytest.mark.parametrize("pair", [("left hand", "right hand"), ("turn_l", "turn_r"), ("TurnLeft", "TurnRight")])
-def test_mirror_images_are_known_by_name_too(pair):
-    assert mirror_classes(index_of([[]], ["light", *pair])) == pair
-    assert mirror_classes(index_of([[]], ["light", pair[0], "right of way"])) is None
 
 
 def test_images_of_rare_classes_are_repeated():

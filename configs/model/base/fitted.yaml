@@ -6,6 +6,7 @@ model:
 
 loader:
   balance: 0.5
+  max_background: 0.3
   mosaic: auto
 
 fitting:

@@ -37,7 +37,7 @@ def account(contents: Contents, label_files: LabelFiles, format: Format, roles: 
         if file in faulty:
             quiet[file] = "it has an error"
         elif file in own and contents.file_splits:
-            named[file] = "it labels no split that is used"
+            named[file] = contents.reasons.get(file, "it labels no split that is used")
         elif file in contents.reasons:
             quiet[file] = contents.reasons[file]
         elif image_of.get(file) in named:

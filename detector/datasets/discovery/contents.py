@@ -10,6 +10,7 @@ from detector.datasets.discovery.declarations import Declaration, class_names
 from detector.datasets.discovery.folder import Folder, folder_of, split_in_name, split_of, stem_of, suffix_of
 from detector.datasets.discovery.formats import LabelFiles
 from detector.datasets.discovery.matching import ImageFinder, name_key, pair, place_of
+from detector.datasets.discovery.merging import per_image_copies
 from detector.datasets.formats.interface import FilePerImage, FilePerSet, Legend, Readable
 from detector.datasets.labels import LabelError, LabelledImage, Problem, Split, real_classes
 from detector.images import IMAGE_SUFFIXES
@@ -35,8 +36,7 @@ class Contents:
     def read(self, format: Readable, files: LabelFiles, declaration: Declaration | None, names: list[str]) -> None:
         """The `names` stand for numbered classes if the folder does not name them."""
         if isinstance(format, FilePerSet):
-            for file in files.of(format.name):
-                self.read_set(format, file)
+            self._read_sets(format, files.of(format.name))
         else:
             legend = self._legend(declaration, names) if format.numbers_classes else Legend()
             self._read_each(format, files, legend)
@@ -44,7 +44,8 @@ class Contents:
         if declaration:
             self.used_files.add(self.folder.relative(str(declaration.path)))
 
-    def read_set(self, format: FilePerSet, file: str) -> None:
+    def read_set(self, format: FilePerSet, file: str) -> list[str]:
+        """Returns the classes that the file declares."""
         path, own_name = self.folder.path(file), split_in_name(stem_of(file)) or split_of(folder_of(file))
         try:
             subsets, classes = format.read(path, partial(self._locate, file, own_name), self.problems)
@@ -59,6 +60,14 @@ class Contents:
                 self.problems.append(Problem(path, f"two of its images are the same file: {twice[0].path}"))
             self.images |= images
             self.file_splits.append((file, replace(subset, name=name)))
+        return classes
+
+    def _read_sets(self, format: FilePerSet, files: list[str]) -> None:
+        classes = {file: self.read_set(format, file) for file in files}
+        copies = {*per_image_copies(self.file_splits)}
+        self.reasons |= dict.fromkeys(copies, "it repeats the boxes of a file that labels many images")
+        self.file_splits = [(file, split) for file, split in self.file_splits if file not in copies]
+        self.declared_classes = [name for file in files if file not in copies for name in classes[file]]
 
     def _legend(self, declaration: Declaration | None, given_names: list[str]) -> Legend:
         names = class_names(self.folder, declaration, self.used_files, self.problems) or given_names
@@ -66,7 +75,7 @@ class Contents:
             cause = "no data.yaml or classes.txt names the classes, so they go by their ids; data.classes can name them"
             self.problems.append(Problem(str(self.folder.root), cause, "warning"))
         self.declared_classes = real_classes(names)
-        return Legend(names or None, keypoints=declaration is not None and "kpt_shape" in declaration.entries)
+        return Legend(names or None, declaration.has_keypoints() if declaration else None)
 
     def _read_each(self, format: FilePerImage, label_files: LabelFiles, legend: Legend) -> None:
         # A stray file is a label that lost its image only if it stands among other labels.

@@ -14,7 +14,8 @@ from detector.datasets.discovery.declarations import Declaration, find_declarati
 from detector.datasets.discovery.folder import Folder, folder_of, split_in_name, split_of
 from detector.datasets.discovery.formats import LabelFiles
 from detector.datasets.discovery.holdout import hold_out
-from detector.datasets.discovery.splits import EVERYTHING, SplitFinder, merge
+from detector.datasets.discovery.merging import merge
+from detector.datasets.discovery.splits import EVERYTHING, SplitFinder
 from detector.datasets.formats import FormatChoice
 from detector.datasets.formats.coco_json import CocoJson
 from detector.datasets.labels import LabelledImage, Labels, Names, Problem, Role, Split, as_list

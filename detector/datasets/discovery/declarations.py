@@ -3,17 +3,21 @@
 import os
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from detector.datasets.discovery.folder import SPLIT_WORDS, Folder, split_of, stem_of, suffix_of
-from detector.datasets.discovery.formats import CLASS_FILE_STEMS, format_of
+from detector.datasets.discovery.folder import SPLIT_WORDS, Folder, folder_of, split_of, stem_of, suffix_of
+from detector.datasets.discovery.formats import CLASS_FILE_STEMS, LabelFiles, format_of
+from detector.datasets.discovery.matching import ImageFinder
 from detector.datasets.formats.yolo_text import read_class_names, read_darknet_data, read_data_yaml
-from detector.datasets.labels import LabelError, Problem, as_list, reading
+from detector.datasets.labels import LabelError, Problem, as_list, read_text, reading
 from detector.errors import DetectorError
 
 SUFFIXES = (".yaml", ".yml", ".data")
 USUAL_STEMS = ("data", "dataset")
+_IMAGE_FOLDERS = ("images", "JPEGImages")
+_TASK_HAS_KEYPOINTS = {"pose": True, "segment": False, "obb": False}
 _SETTING = re.compile(r"(?i)true|false|0?\.\d+")
 
 
@@ -56,24 +60,28 @@ class Declaration:
         are_settings = any(isinstance(value, dict) or _SETTING.fullmatch(str(value)) for value in values)
         return "names" in self.entries or (bool(self.splits()) and not are_settings)
 
+    def has_keypoints(self) -> bool | None:
+        """Whether long rows are boxes with keypoints, or polygons. None if it does not say."""
+        return "kpt_shape" in self.entries or _TASK_HAS_KEYPOINTS.get(str(self.entries.get("task")).lower())
+
     def home(self) -> Path:
         """The folder that holds the data: its own, unless it is kept apart from the data and points there."""
-        here, places = self.path.parent, [place for places in self.splits().values() for place in places]
-        stated = {place: path for place in places if (path := self._as_stated(place)).exists()}
-        if not stated or self.resolve(places[0], here):
+        here = self.path.parent
+        folders = [folder for place in self._places for folder in self._folders_of(place)]
+        if all(folder.is_relative_to(here) for folder in folders):
             return here
-        for place, path in stated.items():
-            if path.is_file():  # A list's images may be anywhere in the folder that its path starts from.
-                start = self._as_stated("../" * place.count("../"))
-                stated[place] = path.parent if Path(place).is_absolute() else start
-        common = Path(os.path.commonpath(list(stated.values())))
+        # A copy of a set still points to the original. But YOLOv5's data/images has sample pictures and no labels.
+        own = self.resolve(self._places[0], here)
+        if own and own.is_relative_to(here) and LabelFiles(ImageFinder(Folder(here))).certain:
+            return here
+        common = Path(os.path.commonpath(folders))
         # The labels stand beside the folder that is called `images`.
-        return next((path.parent for path in (common, *common.parents[:2]) if path.name == "images"), common)
+        return next((path.parent for path in (common, *common.parents[:2]) if path.name in _IMAGE_FOLDERS), common)
 
     def resolve(self, place: str, root: Path) -> Path | None:
         """Such paths are often another machine's, or start with a stray `../`: the longest tail that exists counts."""
-        if (path := self._as_stated(place)).is_relative_to(root) and path.exists():
-            return path
+        if (stated := self._as_stated(place)).is_relative_to(root) and stated.exists():
+            return stated
         parts = [part for part in place.replace("\\", "/").split("/") if part not in ("", ".", "..")]
         here = self.path.parent
         bases = [here, root, here / self._stated_home().rpartition("/")[2].strip(".")]
@@ -83,11 +91,38 @@ class Declaration:
                 same_split = split_of("/".join(parts[start:])) == split_of("/".join(parts[-2:]))
                 if path.is_file() or (path.is_dir() and same_split):
                     return path
-        return None
+        return stated if stated.is_file() else None  # A list may be kept apart from the data too.
 
-    def _as_stated(self, place: str) -> Path:
+    @cached_property
+    def _places(self) -> list[str]:
+        return [place for places in self.splits().values() for place in places]
+
+    @cached_property
+    def _origin(self) -> Path:
+        """Where its paths start: in its own folder, in the project's as in YOLOv5, or in Ultralytics' `datasets`."""
+        here = self.path.parent
+        origins = [here, here.parent, here.parent.parent]
+        origins += [origin / "datasets" for origin in origins if self._stated_home()]
+        return max(origins, key=lambda origin: any(self._as_stated(place, origin).exists() for place in self._places))
+
+    def _folders_of(self, place: str) -> list[Path]:
+        """The folders that a split's images are in, going by its path as it is written."""
+        if not (path := self._as_stated(place)).is_file():
+            return [path] if path.exists() else []
+        start = path.parent if Path(place).is_absolute() else self._as_stated("../" * place.count("../"))
+        with reading(path):
+            lines = read_text(path).replace("\\", "/").splitlines()
+        listed = []
+        for folder in {folder_of(line.strip()) for line in lines} - {""}:
+            paths = (Path(os.path.normpath(base / folder)) for base in (path.parent, start, *self.path.parents[:2]))
+            listed += [path for path in paths if path.is_dir()][:1]
+        # A project's folder holds much besides the data.
+        is_in_start = start != self.path.parent.parent and all(folder.is_relative_to(start) for folder in listed)
+        return [start] if is_in_start or not listed else listed
+
+    def _as_stated(self, place: str, origin: Path | None = None) -> Path:
         parts = map(os.path.expanduser, (self._stated_home(), place))
-        return Path(os.path.normpath(self.path.parent.joinpath(*parts)))
+        return Path(os.path.normpath((origin or self._origin).joinpath(*parts)))
 
     def _stated_home(self) -> str:
         return str(self.entries.get("path") or "").replace("\\", "/").rstrip("/")

@@ -1,8 +1,8 @@
 """The splits that a user's folder has."""
 
+import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from detector.datasets.discovery.contents import Contents
 from detector.datasets.discovery.declarations import Declaration
 from detector.datasets.discovery.folder import SPLIT_WORDS, folder_of, split_of, stem_of, suffix_of
 from detector.datasets.discovery.matching import ImageFinder
+from detector.datasets.discovery.merging import merge
 from detector.datasets.labels import LabelError, LabelledImage, Problem, Severity, Split, read_text, reading
 from detector.errors import DetectorError, suggest
 
@@ -82,7 +83,7 @@ class SplitFinder:
                     severity: Severity = "error" if name == "train" else "warning"
                     self.contents.problems.append(Problem(str(declaration.path), cause, severity))
                 elif path.is_file():
-                    images += self._listed([self.folder.relative(str(path))])
+                    images += self._listed([os.path.relpath(path, self.folder.root)])
                 else:
                     prefix = f"{path}/"
                     inside = [image for image in self._images.values() if image.path.startswith(prefix)]
@@ -145,40 +146,3 @@ class SplitFinder:
 
 def _goes_by(file: str, name: str) -> bool:
     return name == stem_of(file) or f"/{file}".endswith(f"/{name}")
-
-
-def merge(splits: Sequence[Split]) -> Split:
-    """Joins splits. Two files may label one image only with different classes, as cats.json and dogs.json do."""
-    joined = Split.join(splits)
-    if len(joined.images) < sum(len(split.images) for split in splits):
-        classes: dict[str, set[str]] = defaultdict(set)
-        versions = defaultdict(list)
-        for split in splits:
-            for image in split.images:
-                classes[image.label_file].update(entry[0] for entry in image.objects)
-                versions[image.path or image.id].append((split.name, image))
-        joined.images = [_merge_versions(found, classes) for found in versions.values()]
-    if len({*joined.category_ids.values()}) < len(joined.category_ids):
-        joined.category_ids = {}  # Files that each number their classes from 1 leave it with no ids of its own.
-    return joined
-
-
-def _merge_versions(versions: list[tuple[str, LabelledImage]], classes: dict[str, set[str]]) -> LabelledImage:
-    """`versions` holds the image as each split has it, after the split's name. `classes` are those of each file."""
-    merged, kept = versions[0][1], versions[:1]
-    for name, image in versions[1:]:
-        # Differently named splits, such as train and trainval, are meant to repeat each other.
-        if any(image is other or (name != own and image.objects == other.objects) for own, other in kept):
-            continue
-        faults = merged.faults + image.faults
-        if rivals := [other for _, other in kept if classes[other.label_file] & classes[image.label_file]]:
-            files = f"{rivals[0].label_file} and {image.label_file}"
-            faults.append(
-                f"two files label the same classes in the same images: {files}. "
-                "Remove one, or name the one to use, as in data.train=FILE"
-            )
-        coco_id = merged.coco_id if merged.coco_id == image.coco_id else None
-        merged = replace(merged, objects=merged.objects + image.objects, faults=faults, coco_id=coco_id)
-        merged.merged_files += (image.label_file, *image.merged_files)
-        kept.append((name, image))
-    return merged

@@ -7,12 +7,12 @@ from detector.datasets.formats.cvat_xml import CvatXml
 from detector.datasets.formats.interface import Readable, Writable
 from detector.datasets.formats.labelme_json import LabelMeJson
 from detector.datasets.formats.voc_xml import VocXml
-from detector.datasets.formats.yolo_text import NUMBER, YoloText
+from detector.datasets.formats.yolo_text import NUMBER, YoloText, YoloTextForCvat
 
 # A file is of the first format that recognises it.
 _IN_ORDER = LabelMeJson(), CvatXml(), VocXml(), CocoJson(), YoloText()
 FORMATS: dict[str, Readable] = {format.name: format for format in _IN_ORDER}
-WRITABLE = {name: format for name, format in FORMATS.items() if isinstance(format, Writable)}
+WRITABLE = {format.name: format for format in (*_IN_ORDER, YoloTextForCvat()) if isinstance(format, Writable)}
 
 if TYPE_CHECKING:
     FormatChoice = str

@@ -41,9 +41,10 @@ class CocoJson(FilePerSet, Writable):
             for label, box in zip(labels, boxes, strict=True):
                 shape = {"bbox": np.r_[box[:2], sizes(box)].round(2).tolist(), "area": round(sizes(box).prod(), 2)}
                 ids = {"id": len(annotations) + 1, "image_id": id, "category_id": label + 1}
-                annotations.append(ids | shape | {"iscrowd": 0})
-        categories = [{"id": id, "name": name} for id, name in enumerate(classes, start=1)]
-        content = {"images": entries, "annotations": annotations, "categories": categories}
+                annotations.append(ids | shape | {"segmentation": [], "iscrowd": 0})
+        categories = [{"id": id, "name": name, "supercategory": ""} for id, name in enumerate(classes, start=1)]
+        # Importers require the empty entries too.
+        content = {"info": {}, "licenses": [], "images": entries, "annotations": annotations, "categories": categories}
         yield "annotations/instances_default.json", json.dumps(content)
 
 

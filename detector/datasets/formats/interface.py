@@ -18,7 +18,7 @@ class Legend(NamedTuple):
     """What a data.yaml or the like says about label files that hold only numbers."""
 
     names: Sequence[str] | None = None
-    keypoints: bool = False
+    keypoints: bool | None = None  # Whether long rows are boxes with keypoints, or polygons. None if it does not say.
 
 
 class ImageToWrite(NamedTuple):

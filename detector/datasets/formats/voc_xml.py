@@ -1,5 +1,6 @@
 """Pascal VOC's annotation files, whose corners count from 1 and include the last pixel."""
 
+import json
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -33,6 +34,8 @@ class VocXml(FilePerImage, Writable):
         for image in images:
             yield f"Annotations/{image.file.stem}.xml", as_voc_xml(image, classes)
         yield "ImageSets/Main/train.txt", "".join(f"{image.file.stem}\n" for image in images)
+        # Without it CVAT's importer knows only VOC's twenty classes. Its labelmap.txt cannot hold a name with a colon.
+        yield "dataset_meta.json", json.dumps({"labels": [*classes]})
 
 
 def as_voc_xml(image: ImageToWrite, classes: Sequence[str]) -> str:

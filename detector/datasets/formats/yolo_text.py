@@ -9,6 +9,7 @@ import yaml
 
 from detector.boxes import centres, sizes
 from detector.datasets.formats.interface import FilePerImage, ImageToWrite, Legend, Writable
+from detector.datasets.formats.yolo_rows import BOX_LENGTH, Meaning, RowSample
 from detector.datasets.labels import MAX_LABEL_BYTES, Box, LabelError, LabelledImage, Problem, bounds, read_text
 from detector.names import clean_name
 from detector.structures import MAX_FRACTION
@@ -20,43 +21,56 @@ class YoloText(FilePerImage, Writable):
     name, title, suffix = "yolo", "YOLO text", ".txt"
     sign = rf"\A\s*\d+(\.0*)?([ \t]+{NUMBER}){{4,}}[ \t]*([\r\n]|\Z)"
     numbers_classes = omits_empty_files = True
+    split_keys: tuple[str, ...] = ("train", "val")  # Ultralytics refuses a set with no `val`.
+    class_lists: tuple[str, ...] = ("classes.txt", "labels/classes.txt")  # For Label Studio, and for LabelImg.
 
     def read(self, images: list[LabelledImage], legend: Legend, problems: list[Problem]) -> list[LabelledImage]:
-        """A row that could be a polygon or a box with extra columns is a fault, unless polygons are the rule here."""
-        polygons = sum(_read_file(image, legend, trust_polygons=False) for image in images)
-        if polygons > sum(len(image.faults) for image in images):
+        rows = RowSample()
+        for image in images:
+            _read_file(image, legend, {}, rows)
+        meanings = rows.meanings() if legend.keypoints is None else {}
+        if {*meanings.values()} - {Meaning.POLYGON}:
             for image in images:
-                if image.faults:
-                    _read_file(image, legend, trust_polygons=True)
+                _read_file(image, legend, meanings, rows)
         return images
 
     def write(self, images: Sequence[ImageToWrite], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
+        label_folder = self.image_folder.replace("images", "labels")
         for file, size, labels, boxes in images:
             rows = zip(labels, *(centres(boxes) / size).T, *(sizes(boxes) / size).T, strict=True)
-            yield f"labels/{file.stem}.txt", "".join("{} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(*row) for row in rows)
-        yield "labels/classes.txt", "".join(f"{' '.join(name.splitlines())}\n" for name in classes)
-        content = {"train": self.image_folder, "names": dict(enumerate(classes))}
+            text = "".join("{} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(*row) for row in rows)
+            yield f"{label_folder}/{file.stem}.txt", text
+        for file_name in self.class_lists:
+            yield file_name, "".join(f"{' '.join(name.splitlines())}\n" for name in classes)
+        content = {**dict.fromkeys(self.split_keys, self.image_folder), "names": dict(enumerate(classes))}
         yield "data.yaml", yaml.safe_dump(content, allow_unicode=True, sort_keys=False)
 
 
-def _read_file(image: LabelledImage, legend: Legend, trust_polygons: bool) -> int:
-    """Returns how many of its rows can only be polygons: they are too long for a box with a score and a track id."""
-    image.objects, image.faults, image.in_fractions, polygons = [], [], True, 0
+class YoloTextForCvat(YoloText):
+    """CVAT needs a folder for the split, which Label Studio does not look into, and reads each split that is named."""
+
+    name = "yolo-cvat"
+    image_folder = "images/train"
+    split_keys = ("train",)
+    class_lists = ("classes.txt",)
+
+
+def _read_file(image: LabelledImage, legend: Legend, meanings: dict[int, Meaning], rows: RowSample) -> None:
+    """Adds its rows to `rows`. A long row is a polygon, unless `legend` or the `meanings` of its length differ."""
+    image.objects, image.faults, image.in_fractions = [], [], True
     try:
         lines = read_text(image.label_file, MAX_LABEL_BYTES).splitlines()
     except LabelError as error:
         image.faults.append(str(error))
-        return 0
+        return
     for number, line in enumerate(lines, start=1):
         if fields := line.split():
             try:
                 name = _class_name(fields[0], legend.names)
-                box = _box(fields[1:5] if legend.keypoints else fields[1:], trust_polygons)
-                image.objects.append((name, box, False, False, math.nan))
-                polygons += len(fields) > 7
+                rows.add(values := _numbers(fields[1:5] if legend.keypoints else fields[1:]))
+                image.objects.append((name, _box(values, meanings.get(len(values))), False, False, math.nan))
             except LabelError as error:
                 image.faults.append(f"line {number} {error}: {line[:80]!r}")
-    return polygons
 
 
 def read_data_yaml(path: Path) -> dict[str, Any]:
@@ -103,35 +117,28 @@ def _class_name(field: str, names: Sequence[str] | None) -> str:
     return str(int(id)) if names is None else names[int(id)]
 
 
-def _box(fields: list[str], trust_polygons: bool) -> Box:
+def _numbers(fields: list[str]) -> list[float]:
     try:
-        values = [*map(float, fields)]
+        return [*map(float, fields)]
     except ValueError:
         raise LabelError("has a value that is not a number") from None
+
+
+def _box(values: list[float], meaning: Meaning | None) -> Box:
+    if meaning is Meaning.KEYPOINTS:
+        values = values[:BOX_LENGTH]
     if not all(map(math.isfinite, values)):
         raise LabelError("has a value that is not finite")
-    if len(values) > 4 and not trust_polygons and _is_box_with_extras(values):
+    if meaning is Meaning.UNCLEAR and len(values) % 2 == 0:
         raise LabelError(
-            "looks like a box followed by a score, a track id or keypoints, not like a polygon; "
-            "remove those columns, or declare kpt_shape in data.yaml"
+            "looks like a box followed by a score, a track id or keypoints, but could be a polygon, and the other "
+            "rows do not settle it; remove those columns, or add `task: pose` or `task: segment` to data.yaml"
         )
     if values and max(values) > MAX_FRACTION:
         raise LabelError("has a value far above 1, but YOLO's are fractions of the image")
-    if len(values) == 4:
+    if len(values) == BOX_LENGTH:
         x, y, width, height = values
         return x - width / 2, y - height / 2, x + width / 2, y + height / 2
     if len(values) < 6 or len(values) % 2:
         raise LabelError("is neither 'class x y width height' nor a class and a polygon")
     return bounds(values[0::2], values[1::2])
-
-
-def _is_box_with_extras(values: list[float]) -> bool:
-    """Trackers and pose tools add columns to a box, which whole numbers give away: ids, and visibility flags."""
-    x, y, width, height, *extras = values
-    slack = 0.01
-    if not (0 < width / 2 <= min(x, 1 - x) + slack and 0 < height / 2 <= min(y, 1 - y) + slack):
-        return False
-    if len(extras) == 2:
-        return any(value.is_integer() for value in extras)
-    flags = extras[2::3]
-    return len(extras) % 3 == 0 and {*flags} <= {0, 1, 2} and (2 in flags or len(flags) > 2)
