@@ -7,7 +7,7 @@ defaults:
 source: null # An image, a folder, a glob or a video.
 threshold: 0.25 # The score that a box must exceed. report.html gives the best one for your model.
 draw: true # Write annotated copies as well as detections.json.
-labels: null # yolo, voc or coco: also write dataset/, to correct in a labelling tool and train on.
+labels: null # yolo, yolo-flat, yolo-cvat, voc or coco: also write dataset/, to correct in a labelling tool and train on.
 batch_size: null # null: one that suits the device.
 
 model:

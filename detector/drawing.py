@@ -101,9 +101,9 @@ def tile(images: Sequence[np.ndarray], columns: int = 4, gap: int = 4) -> np.nda
     return sheet
 
 
-def as_jpeg(image: np.ndarray) -> bytes:
+def as_jpeg(image: np.ndarray, quality: int = 90) -> bytes:
     """In memory, because Pillow does not notice when a full disk cuts its last write short."""
-    Image.fromarray(image).save(content := io.BytesIO(), "JPEG", quality=90)
+    Image.fromarray(image).save(content := io.BytesIO(), "JPEG", quality=quality)
     return content.getvalue()
 
 

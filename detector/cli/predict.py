@@ -41,9 +41,12 @@ def main(command: Command) -> None:
     files = [DETECTIONS_FILE, *[DRAWINGS_FOLDER] * settings.draw, *[DATASET_FOLDER] * bool(format)]
     output = OutputFolder(command, settings, files)
     predictor = Predictor(restore_model(checkpoint, settings), batch_size=settings.batch_size, **settings.trainer)
+    levels = settings.model.pixel_range
     with (
         output.writing() as folder,
-        labelled_dataset(folder / DATASET_FOLDER, format, predictor.classes) if format else nullcontext() as labels,
+        labelled_dataset(folder / DATASET_FOLDER, format, predictor.classes, levels)
+        if format
+        else nullcontext() as labels,
     ):
         media = MediaRun(predictor, folder, settings.draw, labels)
         media.run(sources)

@@ -8,13 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from PIL import Image
 
 from detector.boxes import sizes
 from detector.datasets.formats import WRITABLE, LabelFormat
 from detector.datasets.formats.interface import ImageToWrite, Writable
+from detector.drawing import as_jpeg
 from detector.errors import DetectorError
-from detector.images import as_image, read_header
+from detector.images import PixelRange, as_image, read_header
 from detector.images.pixels import UPRIGHT
 from detector.inference.predictor import Prediction
 
@@ -24,12 +24,14 @@ MAX_STEM = 60  # Characters, of up to four bytes each.
 
 
 @contextmanager
-def labelled_dataset(folder: Path, format: LabelFormat, classes: list[str]) -> Iterator["LabelWriter"]:
+def labelled_dataset(
+    folder: Path, format: LabelFormat, classes: list[str], pixel_range: PixelRange | None = None
+) -> Iterator["LabelWriter"]:
     """The folder appears whole or not at all. One that is there may hold someone's corrections, and is not replaced."""
     if folder.exists():
         raise DetectorError(f"{folder} is there already, and may hold corrected labels. Choose another output_dir.")
     with TemporaryDirectory(prefix=".", dir=folder.parent) as unfinished:
-        writer = LabelWriter(Path(unfinished, folder.name), WRITABLE[format])
+        writer = LabelWriter(Path(unfinished, folder.name), WRITABLE[format], pixel_range)
         yield writer
         for name, text in writer.format.write(writer.images, classes):
             (writer.folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -41,6 +43,7 @@ def labelled_dataset(folder: Path, format: LabelFormat, classes: list[str]) -> I
 class LabelWriter:
     folder: Path
     format: Writable
+    pixel_range: PixelRange | None = None
     _stems: set[str] = field(default_factory=set)  # In lower case, which is all that some disks see.
     images: list[ImageToWrite] = field(default_factory=list)
 
@@ -66,5 +69,5 @@ class LabelWriter:
         folder.mkdir(parents=True, exist_ok=True)
         if isinstance(image, Path) and image.suffix.lower() in PORTABLE and read_header(image).orientation == UPRIGHT:
             return shutil.copyfile(image, folder / f"{stem}{image.suffix.lower()}")
-        Image.fromarray(as_image(image)).save(folder / f"{stem}.jpg", quality=95)
+        (folder / f"{stem}.jpg").write_bytes(as_jpeg(as_image(image, self.pixel_range), quality=95))
         return folder / f"{stem}.jpg"

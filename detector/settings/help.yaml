@@ -41,7 +41,7 @@ predict: |
     checkpoint=NAME      or a published one: ssd300-coco, yolov2-coco, yolov2-voc, yolov2-tiny-coco, yolov2-tiny-voc
     source=PATH          an image, a video, a folder or a quoted glob
     threshold=0.25       the score that a box must exceed
-    labels=yolo          or voc, coco: also write dataset/, to correct and train on
+    labels=yolo          or voc, coco, yolo-flat, yolo-cvat: also write dataset/, to correct and train on
     draw=false           write detections.json alone
     output_dir=FOLDER    by default, a new folder under runs/
     trainer.device=cpu   or cuda, cuda:1

@@ -35,9 +35,9 @@ def draw() -> None:
         resized,
         f"3. A window (model.window): {_by(WINDOW_WH)}\nA part of the input to train on, zoomed at random",
     )
-    regions = Regions(preprocessing, class_weights=np.ones(1))
+    regions = Regions(preprocessing, class_weights=np.ones(1), window=WINDOW_WH)
     for number, color in enumerate(COLORS[:WINDOWS]):
-        region = regions(np.array(IMAGE_WH), boxes, np.zeros(len(boxes), int), np.array(WINDOW_WH), rng)
+        region, _ = regions(np.array(IMAGE_WH), boxes, np.zeros(len(boxes), int), np.array(WINDOW_WH), rng)
         outline(training, (region * scale)[None], color, width=2)
         left, top, right, bottom = region.round().astype(int)
         sample = training.inset_axes((0.11 + 0.27 * number, -0.47, 0.24, 0.43), xticks=[], yticks=[])

@@ -35,7 +35,12 @@ def test_it_reads_back_with_a_hold_out(format, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("format", "splits"), [("yolo", {"train": "images", "val": "images"}), ("yolo-cvat", {"train": "images/train"})]
+    ("format", "splits"),
+    [
+        ("yolo", {"train": "images/train", "val": "images/train"}),
+        ("yolo-flat", {"train": "images", "val": "images"}),
+        ("yolo-cvat", {"train": "images/train"}),
+    ],
 )
 def test_yolo_layouts(format, splits, tmp_path):
     root = written(format, tmp_path)

@@ -7,12 +7,13 @@ from detector.datasets.formats.cvat_xml import CvatXml
 from detector.datasets.formats.interface import Readable, Writable
 from detector.datasets.formats.labelme_json import LabelMeJson
 from detector.datasets.formats.voc_xml import VocXml
-from detector.datasets.formats.yolo_text import NUMBER, YoloText, YoloTextForCvat
+from detector.datasets.formats.yolo_text import NUMBER, FlatYoloText, YoloText, YoloTextForCvat
 
 # A file is of the first format that recognises it.
 _IN_ORDER = LabelMeJson(), CvatXml(), VocXml(), CocoJson(), YoloText()
 FORMATS: dict[str, Readable] = {format.name: format for format in _IN_ORDER}
-WRITABLE = {format.name: format for format in (*_IN_ORDER, YoloTextForCvat()) if isinstance(format, Writable)}
+_LAYOUTS = YoloTextForCvat(), FlatYoloText()  # They are written in their own ways, and read as any YOLO set.
+WRITABLE = {format.name: format for format in (*_IN_ORDER, *_LAYOUTS) if isinstance(format, Writable)}
 
 if TYPE_CHECKING:
     FormatChoice = str

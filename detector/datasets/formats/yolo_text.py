@@ -22,7 +22,7 @@ class YoloText(FilePerImage, Writable):
     sign = rf"\A\s*\d+(\.0*)?([ \t]+{NUMBER}){{4,}}[ \t]*([\r\n]|\Z)"
     numbers_classes = omits_empty_files = True
     split_keys: tuple[str, ...] = ("train", "val")  # Ultralytics refuses a set with no `val`.
-    class_lists: tuple[str, ...] = ("classes.txt", "labels/classes.txt")  # For Label Studio, and for LabelImg.
+    image_folder = "images/train"
 
     def read(self, images: list[LabelledImage], legend: Legend, problems: list[Problem]) -> list[LabelledImage]:
         rows = RowSample()
@@ -40,19 +40,22 @@ class YoloText(FilePerImage, Writable):
             rows = zip(labels, *(centres(boxes) / size).T, *(sizes(boxes) / size).T, strict=True)
             text = "".join("{} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(*row) for row in rows)
             yield f"{label_folder}/{file.stem}.txt", text
-        for file_name in self.class_lists:
+        for file_name in ("classes.txt", f"{label_folder}/classes.txt"):  # For Label Studio, and for LabelImg.
             yield file_name, "".join(f"{' '.join(name.splitlines())}\n" for name in classes)
         content = {**dict.fromkeys(self.split_keys, self.image_folder), "names": dict(enumerate(classes))}
         yield "data.yaml", yaml.safe_dump(content, allow_unicode=True, sort_keys=False)
 
 
 class YoloTextForCvat(YoloText):
-    """CVAT needs a folder for the split, which Label Studio does not look into, and reads each split that is named."""
+    """CVAT reads each split that is named, and so would read the images again as `val`."""
 
-    name = "yolo-cvat"
-    image_folder = "images/train"
-    split_keys = ("train",)
-    class_lists = ("classes.txt",)
+    name, split_keys = "yolo-cvat", ("train",)
+
+
+class FlatYoloText(YoloText):
+    """Label Studio does not look into a split's folder."""
+
+    name, image_folder = "yolo-flat", "images"
 
 
 def _read_file(image: LabelledImage, legend: Legend, meanings: dict[int, Meaning], rows: RowSample) -> None:
