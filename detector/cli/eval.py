@@ -8,7 +8,7 @@ from typing import Any
 from detector.datasets.index import DatasetIndex
 from detector.errors import DetectorError
 from detector.evaluation.metrics import Metrics, count_trained_on
-from detector.evaluation.result_files import read_detections
+from detector.evaluation.scored_images import load_for_model, load_with_detections
 from detector.reports.folder import OutputFolder
 from detector.reports.outputs import (
     EVALUATION_FILES,
@@ -65,8 +65,7 @@ def _score_files(command: Command) -> Result:
     if not path.is_dir() and not (path.is_file() and path.suffix.lower() == ".json"):
         raise DetectorError(f"detections must be a folder of text files or a .json file, unlike {path}.")
     output = OutputFolder(command, settings, SCORING_FILES)
-    (index,) = build(settings.data).load("eval", needs_images=False)
-    detections = read_detections(path, index)
+    index, detections = load_with_detections(settings, path)
     return Result(_finish(settings, output, index, detections), None, output.path, settings.to_dict())
 
 
@@ -81,7 +80,7 @@ def _score_checkpoint(command: Command) -> Result:
     with process_group(device):
         output = OutputFolder(command, settings, EVALUATION_FILES)
         model = restore_model(checkpoint, settings).place(device)
-        index = build(settings.data).load("eval")[0].with_classes(model.classes)
+        index = load_for_model(settings, checkpoint).with_classes(model.classes)
         backend = TorchBackend(model, settings.evaluation.batch_size, trainer.precision)
         with closing(SplitRunner(backend, index, trainer.workers)) as runner:
             detections = runner.detect()

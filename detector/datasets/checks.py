@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import combinations
 from typing import Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from detector.datasets.duplicates import roboflow_source
 from detector.datasets.index import DatasetIndex
 from detector.datasets.indexing import OVERSHOOT_PIXELS, OVERSHOOT_SHARE, read_frames
 from detector.datasets.labels import LabelledImage, Problem, Severity, Split
+from detector.datasets.near_copies import originals, thumbnails
 
 Size = tuple[float, float]
 MAX_CHANCE = 1e-4  # That boxes which were drawn on the larger of two sizes all fall within the smaller.
@@ -167,3 +169,18 @@ def leaks(indexes: Sequence[DatasetIndex]) -> list[Problem]:
     reported = {problem.file for problem in same}
     altered = shared_images(sources, "going by its name, the source of this Roboflow copy")
     return same + [problem for problem in altered if problem.file not in reported]
+
+
+def near_leaks(indexes: Sequence[DatasetIndex]) -> list[Problem]:
+    """Finds near copies in each split of the images in those before it, and notes those of the first, for training."""
+    levels, problems = [thumbnails(index.paths.tolist()) for index in indexes], []
+    for (first, earlier), (second, later) in combinations(enumerate(indexes), 2):
+        matches = originals(levels[second], levels[first])
+        for copy in np.flatnonzero(matches >= 0):
+            path, original = str(later.paths[copy]), str(earlier.paths[matches[copy]])
+            if first == 0:
+                later.near_copies[path] = original
+            if later.content_digests[copy] != earlier.content_digests[matches[copy]]:  # `leaks` reports the others.
+                cause = f"the image is a near copy of one in another split: {original}, in {earlier.name}"
+                problems.append(Problem(path, cause, "warning"))
+    return problems

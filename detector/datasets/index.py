@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -37,6 +37,8 @@ class DatasetIndex:
     difficult: np.ndarray  # (M,) bool
     crowd: np.ndarray  # (M,) bool
     areas: np.ndarray  # (M,) of the object's outline where that is known, else of its box
+    # The path of each image that is a near copy of a training image, with the path of that one.
+    near_copies: dict[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -69,10 +71,22 @@ class DatasetIndex:
             content.update(array.tobytes())
         return f"{len(self)} images with {len(self.boxes)} boxes ({content.hexdigest()[:12]})"
 
+    @staticmethod
+    def images_in(fingerprint: str) -> int:
+        return int(fingerprint.split()[0])
+
     @cached_property
     def content_digests(self) -> np.ndarray:
         """(N,) int64: a digest of each image file's content, whatever its name and place."""
         return content_digests(self.paths.tolist())
+
+    def select(self, kept: np.ndarray) -> DatasetIndex:
+        """The images that an (N,) mask keeps."""
+        of_images = ("ids", "coco_ids", "paths", "image_sizes", "orientations")
+        of_boxes = ("boxes", "labels", "difficult", "crowd", "areas")
+        columns = {name: getattr(self, name)[kept] for name in of_images}
+        columns |= {name: getattr(self, name)[kept[self.box_images]] for name in of_boxes}
+        return replace(self, starts=np.cumsum([0, *np.diff(self.starts)[kept]]), **columns)
 
     def with_classes(self, classes: list[str]) -> DatasetIndex:
         """The same boxes labelled by another list of names, such as a trained model's."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from detector.datasets import checks
+from detector.datasets.discovery.holdout import HOLD_OUT
 from detector.datasets.index import DatasetIndex
 from detector.datasets.indexing import build_index, read_frames
 from detector.datasets.labels import Labels, Problem, Role, list_problems
@@ -75,4 +76,8 @@ def index_roles(root: Path, labels: Labels, needs_images: bool = True) -> dict[R
         problems += checks.untrained_classes(str(root), indexes["train"]) + checks.misspelt_classes(images)
         if needs_images and len(packed) > 1:
             problems += checks.leaks(list(packed.values()))
+            # A benchmark's splits are as they are, and a hold-out was chosen to have no near copies.
+            others = [index for index in packed.values() if index is not indexes["train"] and index.name != HOLD_OUT]
+            if others and not labels.verbatim:
+                problems += checks.near_leaks([indexes["train"], *others])
     return indexes

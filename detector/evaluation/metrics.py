@@ -54,6 +54,28 @@ def score(index: DatasetIndex, detections: Detections, coco: bool = False, coco_
     return metrics | {"split": index.name, "images": len(index), "per_class": per_class}
 
 
+def restricted(index: DatasetIndex, detections: Detections, kept: np.ndarray) -> tuple[DatasetIndex, Detections]:
+    """The images that an (N,) mask keeps, and their detections."""
+    found = detections.select(kept[detections.images])
+    return index.select(kept), found._replace(images=(np.cumsum(kept) - 1)[found.images])
+
+
+def score_without_near_copies(index: DatasetIndex, detections: Detections, coco: bool, coco_backend: str) -> Metrics:
+    """Entries for metrics.json, if the split has near copies of training images: which, and the others' figures."""
+    if not index.near_copies:
+        return {}
+    metrics: Metrics = {"near_copies": index.near_copies}
+    finding = f"Near copies of training images: {len(index.near_copies)} of these {len(index)}, named in metrics.json."
+    rest, found = restricted(index, detections, ~np.isin(index.paths, [*index.near_copies]))
+    if rest.ignored.all():
+        log.warning("%s No objects are left to score without them.", finding)
+        return metrics
+    figures = score(rest, found, coco, coco_backend)
+    headlines = {name: figures[name] for name in HEADLINES if name in figures}
+    log.warning("%s Without them: %s", finding, ", ".join(f"{k} {format_figure(v)}" for k, v in headlines.items()))
+    return metrics | {"without_near_copies": {"images": len(rest), **headlines}}
+
+
 def format_figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.4f}"
 

@@ -1,12 +1,15 @@
 """Checkpoints of earlier formats, brought up to the present one as they are read."""
 
-import logging
+from pathlib import Path
 from typing import Any
 
+from detector.datasets.discovery.custom import Divider
+from detector.datasets.discovery.history import History
+from detector.datasets.discovery.holdout import portion
+from detector.datasets.index import DatasetIndex
+from detector.datasets.labels import Problem, Split
 from detector.settings.parts import OWN, build, packaged_parts, rename_parts
 from detector.settings.value import Settings
-
-log = logging.getLogger(__name__)
 
 _FORMAT_1_CLASSES = {
     "vgg16": "VGG16",
@@ -23,7 +26,39 @@ def migrated(checkpoint: dict[str, Any]) -> dict[str, Any]:
     for version, migrate in {1: _from_format_1, 2: _from_format_2}.items():
         if checkpoint["format_version"] == version:
             checkpoint = migrate(checkpoint) | {"format_version": version + 1}
+    if isinstance(training := checkpoint.get("training"), dict):
+        training.setdefault("contents", {})  # Earlier runs knew their images only by `trained_on`.
     return checkpoint
+
+
+def with_hold_out(checkpoint: dict[str, Any], root: Path, divide: Divider) -> Divider:
+    """`divide`, except on the run's own data if the checkpoint is from before `held_out` was stored.
+
+    Its hold-out is then what it was not trained on. The earliest did not store that either, but went by rank alone.
+    """
+    stored, history = checkpoint["settings"], History.of(checkpoint["about"])
+    if "held_out" in checkpoint["about"] or "data.holdout" not in stored:
+        return divide
+
+    def as_in_the_run(pool: Split, problems: list[Problem]) -> tuple[Split, Split]:
+        paths, share = [image.path for image in pool.images], stored.data.holdout
+        if len(history.trained_on):
+            count = len(paths) - len(history.among_trained(paths))
+            is_own = len(paths) - count >= (1 - share) / 2 * len(paths)
+        else:
+            count, place = portion(len(paths), share), Path(stored.data.get("root") or root)
+            is_own = not place.exists() or place.samefile(root)
+        # A fine-tuned model may have seen some of its hold-out before, so last.pt's own count is better.
+        sizes = {
+            use: DatasetIndex.images_in(text) for use, text in checkpoint.get("training", {}).get("data", {}).items()
+        }
+        if sum(sizes.values()) == len(paths):
+            count = max(count, sizes["scoring"])
+        if is_own and count:
+            return history.same_hold_out(pool, problems, count, stored.data.holdout_seed)
+        return divide(pool, problems)
+
+    return as_in_the_run
 
 
 def with_named_splits(stored: Settings, root: str) -> Settings:
@@ -37,7 +72,6 @@ def with_named_splits(stored: Settings, root: str) -> Settings:
     labels = build(stored.data, root=root).read(["eval"], needs_images=False)
     scored = labels.roles["eval"].name
     if stored.data.eval is None and scored not in labels.splits:
-        log.warning("This model's hold-out went by names alone. If the data has copies, today's hold-out differs.")
         return stored
     names = {"data.val": stored.data.eval or scored, "data.eval": stored.data.eval or scored}
     if scored == "test" and "val" in labels.splits and stored.data.train is None:

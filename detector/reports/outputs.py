@@ -11,7 +11,7 @@ from detector.drawing import save_image
 from detector.evaluation.coco import write_coco_results
 from detector.evaluation.devkit import write_devkit
 from detector.evaluation.errors import ErrorAnalysis
-from detector.evaluation.metrics import Metrics, metrics_tables, score
+from detector.evaluation.metrics import Metrics, metrics_tables, score, score_without_near_copies
 from detector.evaluation.suspects import describe, find_suspects
 from detector.ranges import PositiveInt
 from detector.reports.page import Curves, write_report
@@ -64,9 +64,10 @@ def write_evaluation(
 ) -> None:
     """All but metrics.json. Detections that were read from files are not written out again.
 
-    If `metrics` has no threshold yet, it gains the best one on these images.
+    `metrics` gains the score without any near copies, and if it has no threshold yet, the best one on these images.
     """
     log.info("%s, %s:\n%s", metrics["split"], counted(metrics["images"], "image"), render(*metrics_tables(metrics)))
+    metrics |= score_without_near_copies(index, detections, "coco_ap" in metrics, settings.coco_backend)
     analysis = ErrorAnalysis(index, detections, metrics.get("threshold"))
     metrics["threshold"], chosen_on = analysis.best.threshold, metrics.setdefault("threshold_chosen_on", index.name)
     log.info("The score threshold with the best F1 on %s is %.3f.", chosen_on, metrics["threshold"])

@@ -20,9 +20,9 @@ from detector.runtime.ranks import current_process, gather, process_group
 from detector.settings.checking import check
 from detector.settings.command import Command
 from detector.settings.keys import DeviceKeys
-from detector.settings.parts import build
 from detector.settings.resolving import first_needs
 from detector.training.plan import Plan
+from detector.training.run_data import RunData
 from detector.training.run_folder import BEST, LAST, RunFolder, exclusive, is_finished, refuse_changes, resumable_run
 
 log = logging.getLogger(__name__)
@@ -57,17 +57,11 @@ class Run:
             plan.warn_of_changed_options()
         self._output = OutputFolder(command, plan.unfitted, RUN_FILES, self.path, ours=self.last is not None)
 
-        data = build(plan.unfitted.data)
-        if current_process().is_main:
-            data.fetch(["train", "val", "eval"])
-        gather(None)
-        self.train_split, self.val_split, self.test_split = data.load("train", "val", "eval")
+        self._data = RunData(plan.unfitted, self.last)
+        self.train_split, self.val_split, self.test_split = self._data.train, self._data.val, self._data.test
         self.settings = plan.fitted_to(self.train_split)
-        self._fingerprints = {"training": self.train_split.fingerprint(), "scoring": self.test_split.fingerprint()}
-        if self.val_split is not None and self.val_split is not self.test_split:
-            self._fingerprints["validation"] = self.val_split.fingerprint()
-        if self.last:
-            self._refuse_other_data(self.last["training"]["data"])
+        if self._data.changes:
+            self._refuse_other_data(self._data.changes)
 
     def is_finished(self, steps: int) -> bool:
         if finished := self.last is not None and is_finished(self.last, self.path, steps):
@@ -84,7 +78,7 @@ class Run:
                 as_typed = self.settings.with_values({"output_dir": str(self.path)})
                 (self.path / "config.yaml").write_text(as_typed.to_yaml(), encoding="utf-8")
             gather(None)
-            folder = RunFolder(self.path, self._fingerprints, self.train_split, earlier=self.last or self.source)
+            folder = RunFolder(self.path, self._data, earlier=self.last or self.source)
             self.last = self.source = None  # Hundreds of megabytes that would stay for the whole run.
             yield folder
 
@@ -102,13 +96,11 @@ class Run:
             report = self.path / (REPORT_FILE if self.settings.evaluation.report else METRICS_FILE)
             log.info("Done in %.0f s. The model is %s. Open %s", seconds, self.path / LAST, report)
 
-    def _refuse_other_data(self, old: dict[str, str]) -> None:
-        new, data = self._fingerprints, self.settings.data
-        if changed := [use for use in old | new if old.get(use) != new.get(use)]:
-            lines = "".join(f"  data ({use}) was {old.get(use)}, and is now {new.get(use)}\n" for use in changed)
-            words = [f"checkpoint={self.path / LAST}", f"data={self.settings.choices.data}", f"data.root={data.root}"]
-            raise DetectorError(
-                f"{self.path} holds a run on other data:\n{lines}To resume, restore the data, or name the run's "
-                "splits with data.train=, data.val= and data.eval=. To carry on from its weights in a new run:\n"
-                f"  detector train {shlex.join(words)}"
-            )
+    def _refuse_other_data(self, changes: list[str]) -> None:
+        lines, settings = "".join(f"  {change}\n" for change in changes), self.settings
+        words = [f"checkpoint={self.path / LAST}", f"data={settings.choices.data}", f"data.root={settings.data.root}"]
+        raise DetectorError(
+            f"{self.path} holds a run on other data:\n{lines}To resume, restore the data, or name the run's "
+            "splits with data.train=, data.val= and data.eval=. To carry on from its weights in a new run:\n"
+            f"  detector train {shlex.join(words)}"
+        )

@@ -12,12 +12,13 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from detector.datasets.index import DatasetIndex
+from detector.datasets.discovery.history import History
 from detector.errors import DetectorError
 from detector.models.checkpoint import Checkpoint, make_checkpoint, read_checkpoint, write_checkpoint
 from detector.models.detector import Detector
 from detector.reports.outputs import METRICS_FILE
 from detector.runtime.ranks import current_process
+from detector.training.run_data import RunData
 
 LAST, BEST = "last.pt", "best.pt"
 LOCK_WAIT_SECONDS = 8  # A killed run's loader workers keep its lock until they notice, within five seconds.
@@ -77,22 +78,24 @@ def exclusive(folder: Path, last_written_at: int | None = None) -> Iterator[None
 class RunFolder:
     """The main rank saves checkpoints through it. Training waits only for a copy in memory, which a thread writes."""
 
-    def __init__(self, path: Path, data: dict[str, str], train_split: DatasetIndex, earlier: Checkpoint | None) -> None:
-        """`data` is the fingerprint of each split; `earlier` is the checkpoint that the run resumes or starts from."""
-        self.path, self.data, self.is_main = path, data, current_process().is_main
+    def __init__(self, path: Path, data: RunData, earlier: Checkpoint | None) -> None:
+        """`earlier` is the checkpoint that the run resumes or starts from."""
+        self.path, self.is_main = path, current_process().is_main
         self._thread = ThreadPoolExecutor(max_workers=1)
         self._pending: Future[None] | None = None
         if self.is_main:
-            inherited = np.asarray(earlier["about"].get("trained_on", []) if earlier else [], np.int64)
-            self.trained_on = torch.from_numpy(np.union1d(train_split.content_digests, inherited))
+            inherited = History.of(earlier["about"]).trained_on if earlier else np.zeros(0, np.int64)
+            self.trained_on = torch.from_numpy(np.union1d(data.contents["training"], inherited))
+            self._about = {"trained_on": self.trained_on, "held_out": torch.from_numpy(data.held_out)}
+            contents = {use: torch.from_numpy(digests) for use, digests in data.contents.items()}
+            self._data = {"data": data.fingerprints, "contents": contents}
 
     def save_last(self, model: Detector, step: int, training: dict[str, Any]) -> None:
         (self.path / METRICS_FILE).unlink(missing_ok=True)  # It would no longer describe last.pt.
-        checkpoint = make_checkpoint(model, step=step, trained_on=self.trained_on)
-        self._write(checkpoint | {"training": training | {"data": self.data}}, LAST)
+        self._write(make_checkpoint(model, step=step, **self._about) | {"training": training | self._data}, LAST)
 
     def save_best(self, model: Detector, step: int, chosen_by: dict[str, Any] | None) -> None:
-        self._write(make_checkpoint(model, step=step, trained_on=self.trained_on, chosen_by=chosen_by), BEST)
+        self._write(make_checkpoint(model, step=step, chosen_by=chosen_by, **self._about), BEST)
 
     def finish_writing(self, wait: bool = True) -> None:
         """Raises the error of a write that has failed."""

@@ -129,9 +129,8 @@ def held_out(root, images, **settings):
     return {image.id for image in custom(root, **settings).read(["eval"]).roles["eval"].images}
 
 
-@pytest.mark.parametrize(("kind", "all_pairs"), [*((kind, 5000) for kind in RELATIVES), ("frames", 0)])
-def test_the_hold_out_keeps_relatives_together(kind, all_pairs, tmp_path, monkeypatch):
-    monkeypatch.setattr("detector.datasets.discovery.holdout.MAX_ALL_PAIRS", all_pairs)
+@pytest.mark.parametrize("kind", RELATIVES)
+def test_the_hold_out_keeps_relatives_together(kind, tmp_path):
     families = [dict(RELATIVES[kind](source, n) for n in range(4)) for source in range(10)]
     images = {stem: content for family in families for stem, content in family.items()}
     for seed in range(3):

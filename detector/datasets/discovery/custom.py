@@ -2,8 +2,10 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from detector.datasets.checks import shared_images
@@ -25,6 +27,8 @@ from detector.ranges import OpenFraction
 from detector.runtime.memory import collector_paused
 
 log = logging.getLogger(__name__)
+
+Divider = Callable[[Split, list[Problem]], tuple[Split, Split]]
 
 
 class Custom(DataSource):
@@ -51,7 +55,11 @@ class Custom(DataSource):
         given: dict[Role, Names | None] = {"train": train, "val": val, "eval": eval}
         self.names = {role: as_list(names) for role, names in given.items() if names is not None}
         self.classes = None if classes is None else [clean_name(name) for name in as_list(classes)]
-        self.holdout, self.holdout_seed = holdout, holdout_seed
+        # Makes a part to train on and a part to score of data that has no split for scoring.
+        self.divide: Divider = partial(hold_out, share=holdout, seed=holdout_seed)
+        # What `read` found: the images to train on, and the ones that it had to divide, if any.
+        self.training_files: list[str] = []
+        self.pool: Split | None = None
         self.can_train = not (self.root.is_file() and self.root.suffix.lower() == ".json")
 
     @collector_paused()
@@ -75,6 +83,7 @@ class Custom(DataSource):
         # 3. Find the splits, and give them their roles.
         finder = SplitFinder(contents, declaration, {file for name in numbered for file in label_files.of(name)})
         assigned = self._assign_roles(finder, self.names)
+        self.training_files = sorted(assigned["train"].paths())
         splits = finder.splits or {EVERYTHING: finder.everything}
         if "train" in roles and len(splits) > 1:
             listed = {name: [(image.path,) * 2 for image in s.images if image.path] for name, s in splits.items()}
@@ -125,8 +134,8 @@ class Custom(DataSource):
 
         final = final or test or val
         if not final:
-            pool = _in_order(train, finder.folder.root)
-            train, final = hold_out(pool, self.holdout, self.holdout_seed, finder.contents.problems)
+            self.pool = _in_order(train, finder.folder.root)
+            train, final = self.divide(self.pool, finder.contents.problems)
             val = final
         elif val and val.paths() == final.paths():
             val = final
@@ -172,6 +181,14 @@ class Custom(DataSource):
             for image in images:
                 image.objects = [entry for entry in image.objects if entry[0] in chosen]
         return chosen
+
+
+def image_files(root: Path) -> list[str]:
+    """Every image of the data set that has this `data.root`, labelled or not. There are none if it is gone."""
+    with suppress(DetectorError, OSError):
+        folder = Folder(root if root.is_dir() else Declaration.read(root, must_describe_data=True).home())
+        return [*map(folder.path, sorted(folder.images))]
+    return []
 
 
 def _in_order(split: Split, root: Path) -> Split:

@@ -4,107 +4,131 @@ import hashlib
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from itertools import pairwise
 
 import numpy as np
 
 from detector.datasets.discovery.folder import stem_of
-from detector.datasets.duplicates import content_digests, look_alike, roboflow_source, thumbnails
+from detector.datasets.duplicates import content_digests, roboflow_source
 from detector.datasets.labels import LabelledImage, Problem, Split
+from detector.datasets.near_copies import components, links_within, thumbnails
 
 log = logging.getLogger(__name__)
 
+HOLD_OUT = "hold-out"
 Groups = list[list[int]]  # Of positions in a list of images.
-MAX_ALL_PAIRS = 5000  # In a larger set, an image is compared only with the next by name.
-ROWS_AT_ONCE = 500
 _NUMBER = re.compile("[0-9]+")
 
 
-def hold_out(pool: Split, share: float, seed: int, problems: list[Problem]) -> tuple[Split, Split]:
-    """The part to train on and the part to score. Copies and near-identical images stay together.
-
-    Images are ranked by a hash of their names, so adding some moves few of the others.
-    """
+def hold_out(pool: Split, problems: list[Problem], share: float, seed: int) -> tuple[Split, Split]:
+    """The part to train on and the part to score. Copies and the frames of one shot stay together."""
     images = pool.images
-    ranks = [hashlib.sha256(f"{seed}/{image.id}".encode(errors="replace")).digest() for image in images]
-    count = max(round(share * len(images)), 1)
-    chosen = _choose_groups(images, ranks, count, problems) if len(images) > 1 else {*range(len(images))}
+    chosen = _Chooser(images, seed, problems).choose(share) if len(images) > 1 else {*range(len(images))}
     log.info(
         "The data has no separate split to score on, so %d of its %d images are held out (data.holdout=%g, "
         "data.holdout_seed=%d). data.eval=all scores every image instead.",
         len(chosen), len(images), share, seed,
     )  # fmt: skip
-    rest, held = ([image for n, image in enumerate(images) if (n in chosen) == side] for side in (False, True))
-    return Split(f"{pool.name} less the hold-out", rest, pool.category_ids), Split("hold-out", held, pool.category_ids)
+    return divided(pool, chosen)
 
 
-def _choose_groups(images: list[LabelledImage], ranks: list[bytes], count: int, problems: list[Problem]) -> set[int]:
-    """The positions of about `count` images, in whole groups wherever that leaves enough on both sides."""
-    identical = _sharing(content_digests([image.path for image in images]).tolist())
-    names = [stem_of(image.path) for image in images]
-    sources = {*map(roboflow_source, names)}
-    renamed = _sharing(roboflow_source(name) or (name if name in sources else n) for n, name in enumerate(names))
-    copies = _connect(len(images), identical + renamed)
-    # These larger groups also join near-identical images.
-    groups = _connect(len(images), copies + _near_identical(images, [group[0] for group in identical]))
-
-    groups.sort(key=lambda group: min(ranks[n] for n in group))
-    # A hold-out of nothing but backgrounds would give no score, so the first group with objects leads.
-    labelled = [group for group in groups if any(images[n].objects for n in group)]
-    chosen: set[int] = set()
-    for group in sorted(groups, key=lambda group: len(labelled) < 2 or group is not labelled[0]):
-        if len(group) < 2 * (count - len(chosen)) and len(chosen) + len(group) < len(images):
-            chosen.update(group)  # It brings the number nearer to `count`.
-    if len(chosen) >= count / 4:
-        return chosen
-    *others, largest = sorted((group for group in groups if group[0] not in chosen), key=len)
-    if others:
-        return chosen | {*others[0]}
-
-    # Nearly everything is one group, as with a fixed camera. One unbroken run of it has the fewest close neighbours.
-    members = {*largest}
-    units = [group for group in copies if group[0] in members]
-    if len(units) == 1:
-        if chosen:
-            return chosen
-        units = [[n] for n in largest]
-    start = min(range(len(units)), key=lambda n: ranks[units[n][0]])
-    for unit in (units[start:] + units[:start])[:-1]:
-        if len(chosen) < count:
-            chosen.update(unit)
-    cause = "nearly all the images are alike, so the hold-out resembles the training images and its score will flatter"
-    problems.append(Problem(images[largest[0]].path, f"{cause}; score on other scenes with data.eval", "warning"))
-    return chosen
+def divided(pool: Split, chosen: set[int], name: str = HOLD_OUT) -> tuple[Split, Split]:
+    """The other images, and those at the chosen positions."""
+    rest, held = ([image for n, image in enumerate(pool.images) if (n in chosen) == side] for side in (False, True))
+    return Split(f"{pool.name} less the hold-out", rest, pool.category_ids), Split(name, held, pool.category_ids)
 
 
-def _near_identical(images: list[LabelledImage], distinct: list[int]) -> Groups:
-    """Links between those of the `distinct` images that look the same."""
-    if len(distinct) > MAX_ALL_PAIRS:
+def rank(image: LabelledImage, seed: int) -> bytes:
+    """Images are held out in the order of a hash of their names, so adding some moves few of the others."""
+    return hashlib.sha256(f"{seed}/{image.id}".encode(errors="replace")).digest()
+
+
+def portion(count: int, share: float) -> int:
+    return max(round(share * count), 1)
+
+
+class _Chooser:
+    def __init__(self, images: list[LabelledImage], seed: int, problems: list[Problem]) -> None:
+        self.images, self.problems = images, problems
+        self.ranks = [rank(image, seed) for image in images]
+        self.has_objects = np.array([bool(image.objects) for image in images])
+        paths = [image.path for image in images]
         # Numbers are padded so that frame 10 follows frame 9.
-        in_order = sorted(distinct, key=lambda n: _NUMBER.sub(lambda digits: digits[0].zfill(12), images[n].path))
-        pairs = [[a, b] for a, b in pairwise(in_order) if _labelled_alike(images[a], images[b])]
-        needed = sorted({n for pair in pairs for n in pair})
-        looks = dict(zip(needed, thumbnails([images[n].path for n in needed])[:, None], strict=True))
-        return [[a, b] for a, b in pairs if look_alike(looks[a], looks[b])[0, 0]]
-    levels = thumbnails([images[n].path for n in distinct])
-    groups: Groups = []
-    for start in range(0, len(distinct), ROWS_AT_ONCE):
-        alike = look_alike(levels[start : start + ROWS_AT_ONCE], levels)
-        groups = _connect(len(distinct), [*groups, *map(np.flatnonzero, alike)])
-    return [[distinct[n] for n in group] for group in groups]
+        padded = [_NUMBER.sub(lambda digits: digits[0].zfill(12), path) for path in paths]
+        self.by_name = np.array(sorted(range(len(paths)), key=padded.__getitem__))
 
+        identical = _sharing(content_digests(paths).tolist())
+        names = [*map(stem_of, paths)]
+        sources = {*map(roboflow_source, names)}
+        renamed = _sharing(roboflow_source(name) or (name if name in sources else n) for n, name in enumerate(names))
+        certain = np.array([pair for group in identical + renamed for pair in pairwise(group)], int).reshape(-1, 2)
+        self.originals = components(len(paths), certain)  # The same number for files that are certainly copies.
+        distinct = self.by_name[np.isin(self.by_name, [group[0] for group in identical])]
+        self.links = np.concatenate([certain, distinct[links_within(thumbnails([paths[n] for n in distinct]))]])
 
-def _labelled_alike(first: LabelledImage, second: LabelledImage) -> bool:
-    """A test that spares decoding a large set: in neighbouring frames, some object has hardly moved."""
-    if not first.objects or not second.objects:
-        return not first.objects and not second.objects
-    name, (x1, y1, x2, y2), *_ = first.objects[0]
-    slack = 0.15 * max(x2 - x1, y2 - y1)
-    return any(
-        entry[0] == name and all(abs(a - b) <= slack for a, b in zip(entry[1], (x1, y1, x2, y2), strict=True))
-        for entry in second.objects
-    )
+    def choose(self, share: float) -> set[int]:
+        """The positions of that share of the images with objects, and of enough backgrounds to make up the number."""
+        groups = _sharing(components(len(self.images), self.links).tolist())
+        groups.sort(key=lambda group: min(self.ranks[n] for n in group))
+        if self.has_objects.sum() < 2:  # There is nothing to share out.
+            return self._share_of(groups, np.ones(len(self.images), bool), share)
+        chosen = self._share_of([g for g in groups if self.has_objects[g].any()], self.has_objects, share)
+        for group in groups:
+            if not self.has_objects[group].any() and len(group) < 2 * (portion(len(self.images), share) - len(chosen)):
+                chosen.update(group)
+        return chosen
+
+    def _share_of(self, groups: Groups, counted: np.ndarray, share: float) -> set[int]:
+        """Whole groups that hold about that share of the `counted` images, wherever that leaves some on both sides."""
+        total, sizes = int(counted.sum()), [int(counted[group].sum()) for group in groups]
+        wanted, taken, passed = portion(total, share), 0, []
+        chosen: set[int] = set()
+        for size, group in zip(sizes, groups, strict=True):
+            if size < 2 * (wanted - taken) and taken + size < total:  # It brings the number nearer.
+                chosen.update(group)
+                taken += size
+            else:
+                passed.append((size, group))
+        if taken >= wanted / 4:
+            return chosen
+        *others, (size, largest) = sorted(passed, key=lambda entry: entry[0])
+        if others:
+            return chosen | {*others[0][1]}
+        if chosen and len({*self.originals[largest]}) == 1:
+            return chosen
+        cause = "nearly all the images are alike, so the hold-out resembles the training images and its score will"
+        advice = "flatter; score on other scenes with data.eval"
+        self.problems.append(Problem(self.images[largest[0]].path, f"{cause} {advice}", "warning"))
+        return chosen | self._stretch_of(largest, counted, (wanted - taken) / size)
+
+    def _stretch_of(self, group: list[int], counted: np.ndarray, share: float) -> set[int]:
+        """Part of one long shot. An unbroken stretch of it has the fewest close neighbours among the rest.
+
+        The names may give the order of the frames, or else the links between them do.
+        """
+        from scipy.sparse import coo_array, csgraph
+
+        both_ways = np.concatenate([self.links, self.links[:, ::-1]])
+        graph = coo_array((np.ones(len(both_ways)), both_ways.T), (len(self.images),) * 2).tocsr()
+        graph.sort_indices()
+        far_end = csgraph.breadth_first_order(graph, group[0], return_predecessors=False)[-1]
+        by_links = csgraph.breadth_first_order(graph, far_end, return_predecessors=False)
+        by_name = self.by_name[np.isin(self.by_name, group)]
+        from_first_rank = np.roll(by_name, -min(range(len(group)), key=lambda n: self.ranks[by_name[n]]))
+        stretches = [self._fair_stretch(order, counted, share) for order in (from_first_rank, by_links)]
+        return {*min(stretches, key=lambda stretch: (np.isin(self.links, stretch).sum(axis=1) == 1).sum())}
+
+    def _fair_stretch(self, order: np.ndarray, counted: np.ndarray, share: float) -> list[int]:
+        """The first stretch of `order` that comes nearest to that share of its images, and of the `counted` ones."""
+        units = [order[unit] for unit in _sharing(self.originals[order].tolist())]
+        units = units if len(units) > 1 else [*order[:, None]]
+        length = min(portion(len(units), share), len(units) - 1)
+        running = np.cumsum([0, *(counted[unit].sum() for unit in units)])
+        held = running[length:] - running[:-length]
+        is_one_sided = (held == 0) | (held == running[-1])
+        start = (abs(held - round(share * running[-1])) + is_one_sided * len(order)).argmin()
+        return np.concatenate(units[start : start + length]).tolist()
 
 
 def _sharing(keys: Iterable[Hashable]) -> Groups:
@@ -113,13 +137,3 @@ def _sharing(keys: Iterable[Hashable]) -> Groups:
     for position, key in enumerate(keys):
         groups[key].append(position)
     return list(groups.values())
-
-
-def _connect(count: int, links: Sequence[list[int] | np.ndarray]) -> Groups:
-    """The connected components of `count` positions. Each link joins all the positions that it lists."""
-    from scipy.sparse import coo_array, csgraph  # Slow to import, and only a hold-out needs it.
-
-    members = np.concatenate(links).astype(int)
-    firsts = np.repeat([link[0] if len(link) else 0 for link in links], [*map(len, links)])
-    graph = coo_array((np.ones(len(members)), (firsts, members)), shape=(count, count))
-    return _sharing(csgraph.connected_components(graph, directed=False)[1].tolist())

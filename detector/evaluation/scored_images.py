@@ -1,0 +1,78 @@
+"""Which images `eval` scores, and which of those are near copies of training images."""
+
+import logging
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detector.datasets.discovery.custom import Custom, image_files
+from detector.datasets.discovery.history import History
+from detector.datasets.discovery.holdout import HOLD_OUT, divided, hold_out
+from detector.datasets.index import DatasetIndex
+from detector.datasets.near_copies import originals, thumbnails
+from detector.evaluation.metrics import restricted
+from detector.evaluation.result_files import read_detections
+from detector.settings.parts import build
+from detector.settings.value import Settings
+from detector.structures import Detections
+
+log = logging.getLogger(__name__)
+
+
+def load_for_model(settings: Settings, checkpoint: dict[str, Any]) -> DatasetIndex:
+    """The split for scoring. In a user's data that has none, it is every image that the model has not seen."""
+    from detector.models.migrations import with_hold_out
+
+    if not isinstance(source := build(settings.data), Custom):
+        return source.load("eval")[0]
+    stored, history = checkpoint["settings"], History.of(checkpoint["about"])
+
+    @cache
+    def training_files() -> list[str]:
+        """A checkpoint holds no pictures, so they are sought here, and where a user's data was at the time."""
+        roots = [
+            source.root,
+            *([Path(stored.data.root)] if stored.get("data.holdout") and stored.get("data.root") else []),
+        ]
+        is_known = len(history.trained_on) > 0
+        return (
+            history.among_trained([f for root in dict.fromkeys(roots) for f in image_files(root)]) if is_known else []
+        )
+
+    source.divide = with_hold_out(checkpoint, source.root, partial(history.unseen, training_files=training_files))
+    (index,) = source.load("eval")
+    return index if source.pool else _with_near_copies(index, training_files())
+
+
+def load_with_detections(settings: Settings, path: Path) -> tuple[DatasetIndex, Detections]:
+    """A user's data that has no split for scoring is scored whole, unless the detections are those of its hold-out."""
+    source = build(settings.data)
+    if isinstance(source, Custom) and settings.data.eval is None:
+        source.divide = lambda pool, _: divided(pool, {*range(len(pool.images))}, pool.name)
+    (index,) = source.load("eval", needs_images=False)
+    detections = read_detections(path, index)
+    if not isinstance(source, Custom):
+        return index, detections
+    if source.pool is None:
+        return _with_near_copies(index, source.training_files), detections
+
+    covered = np.isin(np.arange(len(index)), detections.images)
+    if settings.data.eval is None and 0 < covered.mean() <= max(2 * settings.data.holdout, 0.5):
+        held = hold_out(source.pool, [], settings.data.holdout, settings.data.holdout_seed)[1]
+        is_held = np.isin(index.ids, [image.id for image in held.images])
+        if is_held[covered].all():
+            log.info("The detections are all in the hold-out, so only that is scored.")
+            return restricted(replace(index, name=HOLD_OUT), detections, is_held)
+        log.warning("All %d images are scored, though only %d have any detections.", len(index), covered.sum())
+    return index, detections
+
+
+def _with_near_copies(index: DatasetIndex, training_files: list[str]) -> DatasetIndex:
+    if not training_files:
+        return index
+    paths = index.paths.tolist()
+    matches = originals(thumbnails(paths), thumbnails(training_files))
+    return replace(index, near_copies={paths[n]: training_files[matches[n]] for n in np.flatnonzero(matches >= 0)})
