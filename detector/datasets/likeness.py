@@ -10,6 +10,7 @@ from functools import cache
 import numpy as np
 
 SIDE, COARSE_SIDE = 48, 16
+# Copies correlate at 0.85 or more, and strangers that share an outline at up to about 0.65.
 MIN_COARSE_CORRELATION, MIN_CORRELATION = 0.5, 0.72
 MIN_OVERLAP = 0.55  # The share of each picture that the other must show.
 FAINTEST = 0.02  # Detail under this share of a picture's contrast fades out, since it is mostly noise.
@@ -21,8 +22,8 @@ PAIRS_AT_ONCE = 32  # Few enough for the processor's cache.
 def shrunk(thumbnails: np.ndarray) -> np.ndarray:
     """(N, SIDE, SIDE) -> (N, COARSE_SIDE, COARSE_SIDE) sums of grey levels."""
     factor = SIDE // COARSE_SIDE
-    rows = sum(thumbnails[:, start::factor].astype(np.int16) for start in range(factor))
-    return sum(np.asarray(rows)[:, :, start::factor] for start in range(factor)).astype(float)
+    cells = thumbnails.reshape(len(thumbnails), COARSE_SIDE, factor, COARSE_SIDE, factor)
+    return cells.sum(axis=2, dtype=np.int16).sum(axis=3, dtype=float)
 
 
 def are_alike(first: np.ndarray, second: np.ndarray, zoom: np.ndarray) -> np.ndarray:
@@ -50,9 +51,10 @@ def _correlation(first: np.ndarray, second: np.ndarray, zoom: np.ndarray) -> np.
     if close.any():
         a, b = _texture(first[close].astype(float)), _texture(second[close].astype(float))
         _, shift, correlation = _align(a, b, zoom[close], shift[close] * SIDE / COARSE_SIDE, steps=2)
-        # A lone shape on a plain ground matches any other such, if it may be moved far enough.
+        # A lone shape on a plain ground is like any other, so the less texture, the closer the match must be.
         textured = np.minimum(*((abs(texture) > 0.2).mean(axis=(1, 2)) for texture in (a, b)))
-        scores[close] = correlation * (abs(shift).max(axis=1) <= SIDE * textured**2) * (correlation > 1 - 2 * textured)
+        is_convincing = (abs(shift).max(axis=1) <= SIDE * textured**2) & (correlation > 1 - 2 * textured)
+        scores[close] = correlation * is_convincing
     return scores
 
 

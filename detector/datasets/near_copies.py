@@ -151,7 +151,7 @@ def _blocks(outlines: np.ndarray, round: int) -> Iterator[np.ndarray]:
     strengths, pending = abs(outlines), [np.arange(len(outlines))]  # Mirroring changes only the signs.
     while pending:
         if len(block := pending.pop()) > BLOCK:
-            heights = strengths[block] @ random.randint(-8, 9, outlines.shape[1]).astype(np.float32)
+            heights = strengths[block] @ np.asarray(random.randint(-8, 9, outlines.shape[1]), np.float32)
             pending += np.array_split(block[np.argsort(heights, kind="stable")], 2)
         elif len(block):
             yield np.sort(block)

@@ -77,7 +77,7 @@ def index_roles(root: Path, labels: Labels, needs_images: bool = True) -> dict[R
         if needs_images and len(packed) > 1:
             problems += checks.leaks(list(packed.values()))
             # A benchmark's splits are as they are, and a hold-out was chosen to have no near copies.
-            others = [index for index in packed.values() if index is not indexes["train"] and index.name != HOLD_OUT]
-            if others and not labels.verbatim:
-                problems += checks.near_leaks([indexes["train"], *others])
+            scored = [index for index in packed.values() if index is not indexes["train"] and index.name != HOLD_OUT]
+            if scored and not labels.verbatim:
+                problems += checks.near_leaks([indexes["train"], *scored])
     return indexes
