@@ -27,7 +27,7 @@ def migrated(checkpoint: dict[str, Any]) -> dict[str, Any]:
         if checkpoint["format_version"] == version:
             checkpoint = migrate(checkpoint) | {"format_version": version + 1}
     if isinstance(training := checkpoint.get("training"), dict):
-        training.setdefault("contents", {})  # Earlier runs knew their images only by `trained_on`.
+        training.setdefault("contents", {})  # Earlier runs did not store what their images held.
     return checkpoint
 
 

@@ -11,6 +11,7 @@ from detector.datasets.index import DatasetIndex
 from detector.evaluation.runner import MAX_UNREADABLE_FRACTION
 from detector.images import ImageError, or_error, read_image
 from detector.models.checkpoint import Checkpoint
+from detector.reports.outputs import METRICS_FILE
 from detector.runtime.ranks import current_process, gather
 from detector.settings.parts import build
 from detector.settings.value import Settings
@@ -44,7 +45,7 @@ class RunData:
         if last:
             self.changes = self._changed_labels(last) or self._changed_images(last)
             # The digests that it began with stand, so that an image which is damaged now can be restored later.
-            self.contents |= {use: np.asarray(digests) for use, digests in last["training"]["contents"].items()}
+            self.contents |= self._contents_relied_on(last)
 
     @property
     def held_out(self) -> np.ndarray:
@@ -55,10 +56,15 @@ class RunData:
         changed = [use for use in old | new if old.get(use) != new.get(use)]
         return [f"data ({use}) was {old.get(use)}, and is now {new.get(use)}" for use in changed]
 
+    def _contents_relied_on(self, last: Checkpoint) -> dict[str, np.ndarray]:
+        """Images that the run has not scored yet may still be repaired or replaced."""
+        watched = "validation" if "validation" in self._splits else "scoring"
+        used = ["training", *[watched] * (last["training"]["history"]["evaluated_step"] > 0)]
+        used += ["scoring"] * last["path"].with_name(METRICS_FILE).exists()
+        return {use: np.asarray(digests) for use, digests in last["training"]["contents"].items() if use in used}
+
     def _changed_images(self, last: Checkpoint) -> list[str]:
-        changed = {use: self.contents[use] != np.asarray(old) for use, old in last["training"]["contents"].items()}
-        if len(trained_on := History.of(last["about"]).trained_on):
-            changed.setdefault("training", ~np.isin(self.contents["training"], trained_on))
+        changed = {use: self.contents[use] != old for use, old in self._contents_relied_on(last).items()}
         lines = []
         for use, mask in changed.items():
             paths = self._splits[use].paths[mask].tolist()

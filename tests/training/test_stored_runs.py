@@ -10,7 +10,6 @@ import torch
 import yaml
 
 import detector
-from detector.datasets.duplicates import content_digests
 from tests.helpers import REPOSITORY, cli, golden, mistake, write
 from tests.training.stored_data import scene, write_squares
 
@@ -30,12 +29,6 @@ def command_of(name):
     """Puts the run in place. The checkpoint that a fine-tuning run started from is gone."""
     write(Path("run/last.pt"), path_of(name).read_bytes())
     write_squares(Path("squares"))
-    # The pixels are those that the run saw, but a PNG's bytes depend on the Pillow that writes it.
-    if "trained_on" in (checkpoint := torch.load("run/last.pt"))["about"]:
-        checkpoint["about"]["trained_on"] = torch.from_numpy(
-            content_digests([*map(str, Path("squares/train").glob("*.png"))])
-        )
-        torch.save(checkpoint, "run/last.pt")
     return [*STORED[name]["command"].split(), "output_dir=run"]
 
 
@@ -111,9 +104,3 @@ def test_a_run_whose_data_now_reads_otherwise_gives_the_command_that_carries_on(
     message = mistake("train", *command, "trainer.steps=4")
     assert "data.train=" in message
     assert "Starting from" in cli(*shlex.split(message.splitlines()[-1])[1:], "trainer.steps=1")
-
-
-def test_a_stored_run_does_not_resume_on_other_images():
-    command = command_of("runs-0.3.0/fitted-ssd")
-    shutil.copy("squares/val/6.png", "squares/train/0.png")
-    assert "other contents in 1 of its images" in mistake("train", *command, "trainer.steps=4")
