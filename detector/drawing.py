@@ -107,10 +107,6 @@ def as_jpeg(image: np.ndarray, quality: int = 90) -> bytes:
     return content.getvalue()
 
 
-def save_image(image: np.ndarray, path: Path) -> None:
-    path.write_bytes(as_jpeg(image))
-
-
 @cache
 def _font(size: int) -> ImageFont.FreeTypeFont:
     """DejaVu Sans, which covers many scripts, from matplotlib's files without the wait of importing it."""

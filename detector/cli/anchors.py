@@ -8,6 +8,7 @@ from detector.errors import DetectorError
 from detector.fitting.coverage import Coverage
 from detector.ranges import PositiveInt
 from detector.reports.folder import OutputFolder
+from detector.runtime.files import write_whole
 from detector.settings.command import Command, as_overrides
 from detector.settings.keys import TrainingKeys
 from detector.settings.parts import build
@@ -40,7 +41,7 @@ def main(command: Command) -> None:
     override = as_overrides({f"model.head.{name}": value})
     result = {name: value, "mean_iou_before": now.mean_iou, "mean_iou": fitted.mean_iou}
     result |= {"fit": settings.fit, "override": override.strip("'")}
-    (output.create() / "anchors.json").write_text(json.dumps(result, indent=1))
+    write_whole(output.create() / "anchors.json", json.dumps(result, indent=1))
     figures = len(now.objects.shapes), now.mean_iou, fitted.mean_iou
     log.info("Mean IoU of %d boxes with the prior or anchor nearest in shape: %.3f now, %.3f fitted.", *figures)
     log.info("To train with them, add:\n%s %s", as_overrides(settings.select("fit", "model.size").flat()), override)

@@ -20,7 +20,8 @@ def main(command: Command) -> None:
     if measurable(learnt_from).any():
         coverage = Coverage.of(plan.fitted_to(learnt_from), audit.index)
         audit.problems += coverage.problems()
-    report_audit(audit, coverage, _advice(coverage) if coverage else None, output.create())
+    with output.writing() as folder:
+        report_audit(audit, coverage, _advice(coverage) if coverage else None, folder)
 
 
 def _advice(coverage: Coverage) -> str | None:

@@ -15,6 +15,7 @@ from detector.reports.outputs import (
     METRICS_FILE,
     REPORT_FILE,
     SCORING_FILES,
+    SHEET_FILE,
     subject_of,
     write_evaluation,
     write_metrics,
@@ -102,7 +103,9 @@ def _finish(settings: Settings, output: OutputFolder, index: DatasetIndex, found
     metrics = evaluation.score(index, found) | more
     subject = subject_of(settings, settings.checkpoint or settings.detections)
     from_model = settings.checkpoint is not None
-    write_evaluation(output.create(), index, found, metrics, evaluation, subject, from_model=from_model)
-    write_metrics(output.path, metrics)
+    with output.writing() as folder:
+        write_evaluation(folder, index, found, metrics, evaluation, subject, from_model=from_model)
+        output.remove_stale(*[SHEET_FILE] * (not from_model), *[REPORT_FILE] * (not evaluation.report))
+        write_metrics(folder, metrics)
     log.info("Open %s", output.path / (REPORT_FILE if evaluation.report else METRICS_FILE))
     return metrics

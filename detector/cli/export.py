@@ -5,7 +5,6 @@ import logging
 from contextlib import closing
 from dataclasses import replace
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any, Literal
 
 from detector.errors import DetectorError
@@ -19,6 +18,7 @@ from detector.models import stored
 from detector.models.checkpoint import Checkpoint, restore_model
 from detector.models.detector import Detector
 from detector.reports.folder import OutputFolder
+from detector.runtime.files import write_whole
 from detector.settings.checking import check
 from detector.settings.command import Command
 from detector.settings.keys import Architecture
@@ -46,7 +46,8 @@ def main(command: Command) -> None:
     model = restore_model(checkpoint, settings)
     output = OutputFolder(command, settings, FILES[settings.format] + [SCORES_FILE] * in_int8)
     if settings.format == "darknet":
-        log.info("Wrote %s", ", ".join(map(str, export_darknet(model, output.create()))))
+        with output.writing() as folder:
+            log.info("Wrote %s", ", ".join(map(str, export_darknet(model, folder))))
         log.info("Feed it RGB from 0 to 1, fitted to its input by: %s", model.preprocessing.resize)
         return
     network = _in_int8(model, checkpoint, settings, output) if in_int8 else onnx.export_network(model)
@@ -89,5 +90,5 @@ def _in_int8(model: Detector, checkpoint: Checkpoint, settings: Settings, output
         scores[name] = {key: metrics[key] for key in ("voc07_map", "voc_map")}
     for key, before in scores["fp32"].items():
         log.info("%s on %s: %.4f in fp32, %.4f in int8", key, test.name, before, scores["int8"][key])
-    Path(output.create(), SCORES_FILE).write_text(json.dumps({"split": test.name, **scores}, indent=1))
+    write_whole(output.create() / SCORES_FILE, json.dumps({"split": test.name, **scores}, indent=1))
     return networks["int8"]

@@ -14,6 +14,7 @@ from detector.boxes import area, sizes
 from detector.datasets.index import DatasetIndex
 from detector.errors import DetectorError
 from detector.evaluation.coco_ids import written_image_ids
+from detector.runtime.files import write_whole
 from detector.structures import Detections
 
 FIGURES = (
@@ -90,7 +91,7 @@ def write_coco_results(path: Path, index: DatasetIndex, detections: Detections) 
         for image, label, box, score in zip(*(column.tolist() for column in columns), strict=True)
         if index.category_ids[label] is not None
     ]
-    path.write_text(json.dumps(results))
+    write_whole(path, json.dumps(results))
 
 
 def _xywh(boxes: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from detector.datasets.index import DatasetIndex
 from detector.errors import DetectorError, suggest
 from detector.names import match_names
-from detector.runtime.files import MAX_NAME_BYTES
+from detector.runtime.files import MAX_NAME_BYTES, write_whole
 from detector.structures import Detections
 
 PREFIX = "comp4_det_test_"
@@ -26,7 +26,7 @@ def write_devkit(folder: Path, index: DatasetIndex, detections: Detections) -> N
         images, boxes, scores, _ = detections.select(np.flatnonzero(detections.labels == label))
         rows = zip(image_ids[images].tolist(), scores.tolist(), *(boxes + ONE_BASED).T.tolist(), strict=True)
         text = "".join(map("%s %.8g %.3f %.3f %.3f %.3f\n".__mod__, rows))
-        (folder / file_name).write_text(text, encoding="utf-8")
+        write_whole(folder / file_name, text)
 
 
 def file_names(classes: list[str]) -> list[str]:

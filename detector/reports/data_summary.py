@@ -16,12 +16,13 @@ from rich.text import Text
 from detector.datasets.audit import Audit
 from detector.datasets.labels import list_problems
 from detector.datasets.source import PURPOSES
-from detector.drawing import class_color, save_image, tile
+from detector.drawing import as_jpeg, class_color, tile
 from detector.errors import DetectorError
 from detector.fitting.coverage import Coverage
 from detector.preprocessing import width_height
 from detector.reports.pictures import draw_truth, spread
 from detector.runtime.console import render
+from detector.runtime.files import atomic_write, write_whole
 from detector.text import counted, one_line
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ MAX_POINTS, MAX_IN_LEGEND = 20_000, 24
 def report_audit(audit: Audit, coverage: Coverage | None, advice: str | None, folder: Path) -> None:
     """Writes check.json and the charts into `folder` and prints the findings. Errors in the data are then raised."""
     summary = audit.summary()
-    (folder / "check.json").write_text(json.dumps(summary, indent=1))
+    write_whole(folder / "check.json", json.dumps(summary, indent=1))
     with warnings.catch_warnings(action="ignore"):  # Of scripts that the font lacks.
         _draw_audit(audit, coverage, folder)
 
@@ -73,12 +74,17 @@ def _draw_audit(audit: Audit, coverage: Coverage | None, folder: Path) -> None:
     axes.bar_label(axes.barh(range(len(counts)), counts, color=colors), padding=2)
     axes.set_yticks(range(len(counts)), index.classes, parse_math=False)
     axes.set(title="Boxes of each class", ylim=(len(counts) - 0.3, -0.7), xlim=(0, 1.12 * counts.max(initial=1)))
-    figure.savefig(folder / "class_counts.png", dpi=110)
+    _save(figure, folder / "class_counts.png")
 
     if coverage:
         _draw_box_sizes(coverage, counts, colors, folder)
+    else:
+        (folder / "box_sizes.png").unlink(missing_ok=True)  # It shows the data of an earlier run.
     if readable := np.flatnonzero(audit.readable).tolist():
-        save_image(tile([draw_truth(index, readable[n]) for n in spread(len(readable))]), folder / "samples.jpg")
+        sheet = tile([draw_truth(index, readable[n]) for n in spread(len(readable))])
+        write_whole(folder / "samples.jpg", as_jpeg(sheet))
+    else:
+        (folder / "samples.jpg").unlink(missing_ok=True)
 
 
 def _draw_box_sizes(coverage: Coverage, counts: np.ndarray, colors: np.ndarray, folder: Path) -> None:
@@ -99,4 +105,9 @@ def _draw_box_sizes(coverage: Coverage, counts: np.ndarray, colors: np.ndarray, 
     names = [*(one_line(index.classes[label])[:30] for label in commonest), "priors or anchors"]
     for text in figure.legend(marks, names, loc="outside right upper").get_texts():
         text.set_parse_math(False)
-    figure.savefig(folder / "box_sizes.png", dpi=110)
+    _save(figure, folder / "box_sizes.png")
+
+
+def _save(figure: Figure, path: Path) -> None:
+    with atomic_write(path) as file:
+        figure.savefig(file, format="png", dpi=110)

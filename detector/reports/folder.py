@@ -74,6 +74,12 @@ class OutputFolder:
         with held:
             yield self.path
 
+    def remove_stale(self, *names: str) -> None:
+        """Removes files that this run does not write, if they are from an earlier run of the same verb."""
+        for name, maker in read_makers(self.path).items():
+            if name in names and maker == self.verb:
+                (self.path / name).unlink(missing_ok=True)
+
     def _refuse_data_set(self, settings: Settings) -> None:
         """Within a user's data set, only a folder that is asked for and is ours alone may be written to."""
         if stored_name(settings.get("data._target_", "")) != "Custom" or not settings.data.root:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from detector.datasets.index import DatasetIndex
-from detector.drawing import save_image
+from detector.drawing import as_jpeg
 from detector.evaluation.coco import write_coco_results
 from detector.evaluation.devkit import write_devkit
 from detector.evaluation.errors import ErrorAnalysis
@@ -17,7 +17,7 @@ from detector.ranges import PositiveInt
 from detector.reports.page import Curves, write_report
 from detector.reports.pictures import prediction_sheet
 from detector.runtime.console import render
-from detector.runtime.files import atomic_write
+from detector.runtime.files import write_whole
 from detector.settings.value import Settings
 from detector.structures import Detections
 from detector.text import counted
@@ -25,8 +25,9 @@ from detector.text import counted
 log = logging.getLogger(__name__)
 
 METRICS_FILE, REPORT_FILE, SUSPECTS_FILE = "metrics.json", "report.html", "label_errors.json"
+SHEET_FILE = "predictions.jpg"
 SCORING_FILES = (METRICS_FILE, REPORT_FILE, SUSPECTS_FILE)
-EVALUATION_FILES: tuple[str, ...] = (*SCORING_FILES, "results", "results.json", "predictions.jpg")
+EVALUATION_FILES: tuple[str, ...] = (*SCORING_FILES, "results", "results.json", SHEET_FILE)
 
 
 @dataclass(frozen=True)
@@ -73,17 +74,18 @@ def write_evaluation(
     log.info("The score threshold with the best F1 on %s is %.3f.", chosen_on, metrics["threshold"])
     suspects = find_suspects(analysis)
     entries = ",\n".join(json.dumps(describe(suspect, analysis)) for suspect in suspects)
-    (folder / SUSPECTS_FILE).write_text(f"[\n{entries}\n]\n")
+    write_whole(folder / SUSPECTS_FILE, f"[\n{entries}\n]\n")
     if from_model:
         write_devkit(folder / "results", index, detections)
         if settings.coco:
             write_coco_results(folder / "results.json", index, detections)
-        save_image(prediction_sheet(index, detections, analysis.best.threshold), folder / "predictions.jpg")
+        write_whole(folder / SHEET_FILE, as_jpeg(prediction_sheet(index, detections, analysis.best.threshold)))
     if settings.report:
         write_report(folder / REPORT_FILE, analysis, suspects, metrics, curves or {}, subject)
 
 
 def write_metrics(folder: Path, metrics: Metrics) -> None:
     """The last thing that a verb writes, so that the file says that all else is there."""
-    with atomic_write(folder / METRICS_FILE) as file:
-        file.write(json.dumps(metrics, indent=1, ensure_ascii=False).encode(errors="backslashreplace"))
+    write_whole(
+        folder / METRICS_FILE, json.dumps(metrics, indent=1, ensure_ascii=False).encode(errors="backslashreplace")
+    )

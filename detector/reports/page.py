@@ -16,6 +16,7 @@ from detector.evaluation.metrics import COLUMNS, HEADLINES, Metrics, format_figu
 from detector.evaluation.suspects import Suspect, describe
 from detector.images import ImageError
 from detector.reports.pictures import draw_close_up, draw_detections, draw_truth
+from detector.runtime.files import write_whole
 from detector.text import printable
 
 # For each chart's title, its points in order: a "step" and a value for each line.
@@ -55,7 +56,7 @@ def write_report(
         worst=_worst_images(analysis),
         suspects=[_suspect_entry(suspect, analysis) for suspect in suspects[:SUSPECTS_SHOWN]],
     )
-    path.write_text(printable(page), encoding="utf-8")
+    write_whole(path, printable(page))
 
 
 def _chart(title: str, points: list[dict[str, float]]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from detector.reports.folder import OutputFolder, output_path
 from detector.reports.outputs import EVALUATION_FILES, METRICS_FILE, REPORT_FILE
 from detector.reports.results import Result
 from detector.runtime.devices import choose_device
+from detector.runtime.files import write_whole
 from detector.runtime.logs import log_to_file
 from detector.runtime.ranks import current_process, gather, process_group
 from detector.settings.checking import check
@@ -76,7 +77,7 @@ class Run:
                 stack.enter_context(exclusive(self._output.create(), self.last["written_at"] if self.last else None))
                 self._start_log_file(self.path / "train.log")
                 as_typed = self.settings.with_values({"output_dir": str(self.path)})
-                (self.path / "config.yaml").write_text(as_typed.to_yaml(), encoding="utf-8")
+                write_whole(self.path / "config.yaml", as_typed.to_yaml())
             gather(None)
             folder = RunFolder(self.path, self._data, earlier=self.last or self.source)
             self.last = self.source = None  # Hundreds of megabytes that would stay for the whole run.

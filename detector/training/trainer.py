@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from torch import nn
 
-from detector.drawing import save_image
+from detector.drawing import as_jpeg
 from detector.errors import DetectorError
 from detector.loading.batches import TrainingBatches, UnreadableData
 from detector.loading.loader import default_workers, load
@@ -17,6 +17,7 @@ from detector.models.detector import Detector
 from detector.models.layers import rescale_activations
 from detector.reports.outputs import write_metrics
 from detector.reports.pictures import prediction_sheet
+from detector.runtime.files import write_whole
 from detector.runtime.parallel import worker_context
 from detector.runtime.ranks import broadcast_from_main, current_process
 from detector.structures import Batch
@@ -140,7 +141,7 @@ class Trainer:
             self.logs.hyperparameters(self.model.settings, [f"eval/{scoring.evaluation.best_by}", "loss/total"])
             if self.step == 0:
                 sheet = sample_sheet(self.batches[0][0], self.model.classes)
-                save_image(sheet, folder.path / "samples.jpg")
+                write_whole(folder.path / "samples.jpg", as_jpeg(sheet))
                 self.logs.board.add_image("augmented_samples", sheet, 0, dataformats="HWC")
         if self.step < steps:
             self.update.warm_up(self.batches)

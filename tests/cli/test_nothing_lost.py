@@ -11,6 +11,7 @@ import detector
 from detector.training import scoring
 from detector.training.trainer import Trainer
 from tests.helpers import cli, mistake, write
+from tests.inference.test_outputs import disk_full_at
 from tests.training.stored_data import write_squares
 
 SMALL = "data=custom", "backbone=tiny", "model=yolov2", "model.size=64", "model.head.channels=8", "trainer.workers=0"
@@ -99,6 +100,28 @@ def test_a_verb_may_repeat_itself_but_a_failure_keeps_the_good_result(run):
     before = contents("found")
     assert "could not be read" in mistake(*command, f"source={write(Path('bad.jpg'), 'no image')}")
     assert contents("found") == before
+
+
+@pytest.mark.parametrize("command", [["check", *SMALL, "data.root=set"], ["eval", "checkpoint=run/last.pt"]])
+def test_a_full_disk_leaves_the_earlier_pictures_whole(command, run):
+    cli(*command, "output_dir=out")
+    before = contents("out")
+    with disk_full_at(max(map(len, before.values())) // 2):
+        assert "The disk is full" in mistake(*command, "output_dir=out")
+    assert contents("out") == before
+
+
+def test_an_evaluation_leaves_no_pictures_of_an_earlier_one(run):
+    cli("eval", "checkpoint=run/last.pt", "output_dir=out")
+    cli(
+        "eval",
+        "detections=out/results.json",
+        "data=custom",
+        "data.root=set",
+        "evaluation.report=false",
+        "output_dir=out",
+    )
+    assert {path.suffix for path in Path("out").glob("[!.]*.*")} == {".json"}
 
 
 def test_metrics_appear_only_when_the_run_is_complete(run, monkeypatch):
