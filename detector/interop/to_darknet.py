@@ -41,6 +41,11 @@ def _sections(model: Detector) -> list[Section]:
         raise DetectorError(
             "Only YOLOv2 on backbone=darknet19 or tiny, or from a .cfg, has a Darknet form. Use format=onnx."
         )
+    if model.shrinks or model.scale.usual == "pixels":
+        raise DetectorError(
+            "Darknet runs one input of one size, and so would lose objects that this model finds with model.shrinks "
+            "or model.scale=pixels. Use format=onnx."
+        )
     if isinstance(backbone, CfgNet):
         layers = [_cfg_section(layer) for layer in backbone.description]
         taps = [len(layers) - 1]

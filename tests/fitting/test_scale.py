@@ -136,6 +136,7 @@ def test_a_class_larger_than_the_window_is_learnt_and_exported(model, tmp_path):
     assert min(figures["voc_ap"] for figures in run.metrics["per_class"].values()) > 0.8
 
     cli("export", f"checkpoint={run.checkpoint}", "model.postprocessing.score_threshold=0.3", f"output_dir={tmp_path}")
+    assert "format=onnx" in mistake("export", f"checkpoint={run.checkpoint}", "format=darknet")
     image = read_image(tmp_path / "set/val/20.jpg")
     _, scores, _, (count,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": image[None]})
     expected = detector.load(run.checkpoint, threshold=0.3, precision="fp32")(image)
