@@ -168,7 +168,7 @@ class OnnxBackend(Backend):
         import onnxruntime
 
         self._session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
-        levels = json.loads(self._session.get_modelmeta().custom_metadata_map["pixel_range"])
+        levels = json.loads(self._session.get_modelmeta().custom_metadata_map.get("pixel_range", "null"))
         self.pixel_range = levels and tuple(levels)
 
     def __call__(self, inputs: Tensor, image_sizes: np.ndarray, original: Original) -> Detections:

@@ -87,7 +87,7 @@ class MediaRun:
     def _save(self, entry: tuple[_Picture, Prediction]) -> tuple[_Picture, Prediction]:
         picture, found = entry
         if self.draw:
-            drawn = found.draw(self.predictor.read(picture.prepared.original))
+            drawn = found.draw(picture.prepared.original)
             self._drawings.path_for(picture.source).write_bytes(as_jpeg(drawn))
         return entry
 

@@ -1,14 +1,14 @@
 """What a predictor finds in one image."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, overload
 
 import numpy as np
 
 from detector.drawing import draw_boxes
-from detector.images import ImageSource, as_image
+from detector.images import ImageSource, PixelRange, as_image
 
 
 class Detection(NamedTuple):
@@ -28,6 +28,7 @@ class Prediction:
     names: list[str]
     file: Path | None = None  # The image or video, if it was given as a path.
     frame: int | None = None  # Its number in a video, from 0.
+    pixel_range: PixelRange | None = field(default=None, repr=False)  # The model's, for drawing deep images.
 
     def __len__(self) -> int:
         return len(self.names)
@@ -50,4 +51,4 @@ class Prediction:
     def draw(self, image: ImageSource) -> np.ndarray:
         """The image with these boxes on it, as RGB."""
         names = dict(zip(self.labels.tolist(), self.names, strict=True))
-        return draw_boxes(as_image(image), self.boxes, self.labels, names, self.scores)
+        return draw_boxes(as_image(image, self.pixel_range), self.boxes, self.labels, names, self.scores)

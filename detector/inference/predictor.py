@@ -67,7 +67,8 @@ class Predictor:
         found = self._backend(pixels, np.stack(image_sizes), lambda row: self.read(originals[row]))
         for number in range(len(batch)):
             _, boxes, scores, labels = found.select(found.images == number)
-            yield Prediction(boxes, scores, labels, [self.classes[label] for label in labels])
+            names = [self.classes[label] for label in labels]
+            yield Prediction(boxes, scores, labels, names, pixel_range=self._backend.pixel_range)
 
     def read(self, source: ImageSource) -> np.ndarray:
         """An image as upright 8-bit RGB, with the brightness that the model knows deeper images by."""

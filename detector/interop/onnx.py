@@ -95,6 +95,7 @@ def framed(network: Any, model: Detector, postprocessing: Postprocessing, nms: b
         value.shape = ir.Shape({**dimensions, "labels": ["B", rows], "counts": ["B"]}[name])
 
     graph.sort()
+    passes.RemoveUnusedNodesPass()(whole)
     passes.NameFixPass()(whole)
     passes.ClearMetadataAndDocStringPass()(whole)  # Stack traces, with this machine's paths.
     whole.metadata_props["classes"] = json.dumps(model.classes)

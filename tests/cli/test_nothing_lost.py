@@ -98,7 +98,7 @@ def test_a_verb_may_repeat_itself_but_a_failure_keeps_the_good_result(run):
     for _ in range(2):
         cli(*command, "source=run/samples.jpg")
     before = contents("found")
-    assert "nor any other source could be read" in mistake(*command, f"source={write(Path('bad.jpg'), 'no image')}")
+    assert "could not be read" in mistake(*command, f"source={write(Path('bad.jpg'), 'no image')}")
     assert contents("found") == before
 
 

@@ -86,7 +86,8 @@ class Custom(DataSource):
         assigned = self._assign_roles(finder, self.names)
         self.training_files = sorted(assigned["train"].paths())
         splits = finder.splits or {EVERYTHING: finder.everything}
-        if "train" in roles and len(splits) > 1:
+        # Some tools need a val split, and so are given one folder under two names.
+        if "train" in roles and len({frozenset(split.paths()) for split in splits.values()}) > 1:
             listed = {name: [(image.path,) * 2 for image in s.images if image.path] for name, s in splits.items()}
             contents.problems += shared_images(listed)
 
