@@ -10,6 +10,7 @@ from tests.datasets import exports
 from tests.helpers import REPOSITORY, settings_of, write
 
 
+@pytest.mark.slow
 def test_the_runner_records_each_trial_and_a_failure_stops_no_other(quick, tmp_path):
     trials = {"a": ["trainer.steps=2"], "typo": ["trainer.stpes=2"], "b": ["model=yolov2", "trainer.steps=3"]}
     plan = write(tmp_path / "plan.yaml", yaml.safe_dump({"common": quick, "trials": trials}, sort_keys=False))

@@ -253,6 +253,7 @@ def test_a_profile_says_where_the_time_goes(quick, tmp_path):
     assert read_json(tmp_path / "trace.json")["traceEvents"]
 
 
+@pytest.mark.slow
 def test_a_sweep_through_submitit_runs_each_job_on_its_ranks(quick, tmp_path):
     launcher = "hydra/launcher=submitit_local", "hydra.launcher.tasks_per_node=2"
     command = [

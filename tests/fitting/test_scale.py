@@ -64,6 +64,7 @@ def test_a_large_photograph_of_the_usual_scene_is_shrunk(run, tiles, times):
         assert recall_and_precision(found.boxes / times, truth) == recall_and_precision(predictor(pixels).boxes, truth)
 
 
+@pytest.mark.slow
 def test_eval_tries_both_and_one_key_forces_either_in_exports_too(run, tiles, tmp_path):
     image, truth = scan_of(tiles, 5)
     write(tmp_path / "set/val/scan.xml", voc_xml([("block", box) for box in truth.astype(int).tolist()], (800, 800)))

@@ -26,8 +26,11 @@ class StandIn:
     def __init__(self, error=None):
         self.error, self.batches = error, 0
 
+    def read(self, path):
+        return read_image(path)
+
     def prepare(self, image):
-        return Prepared(image[:1, :1].copy(), image.shape[1::-1])
+        return Prepared(image[:1, :1].copy(), image.shape[1::-1], image)
 
     def predict_batch(self, batch):
         self.batches += 1
@@ -105,18 +108,17 @@ def test_a_batch_does_not_hold_large_images_at_full_size(tmp_path, monkeypatch):
     monkeypatch.setattr(media, "MAX_HELD_BYTES", 1000)
     decoded = []
 
-    def read(path):
-        decoded.append(weakref.ref(image := read_image(path)))
-        return image
-
     class Batching(StandIn):
         batch_size = 5
+
+        def read(self, path):
+            decoded.append(weakref.ref(image := read_image(path)))
+            return image
 
         def predict_batch(self, batch):
             assert [reference() for reference in decoded] == [None] * 5
             yield from [FOUND] * len(batch)
 
-    monkeypatch.setattr(media, "read_image", read)
     for number in range(5):
         write_picture(tmp_path / f"in/{number}.jpg")
     MediaRun(Batching(), tmp_path, draw=True, labels=None).run(find_sources(str(tmp_path / "in")))

@@ -78,7 +78,7 @@ def test_calling_on_more_than_one_image_points_to_stream(source, predictor):
 @pytest.mark.parametrize("image", [b"encoded", bytearray(b"encoded"), Image.new("RGB", (9, 9)), quarters((9, 9))])
 def test_one_image_in_memory_is_not_taken_apart(image, predictor, monkeypatch):
     given = []
-    monkeypatch.setattr(predictor_module, "as_image", lambda source: given.append(source) or quarters((9, 9)))
+    monkeypatch.setattr(predictor_module, "as_image", lambda source, _: given.append(source) or quarters((9, 9)))
     predictor(image), list(predictor.stream(image)), list(predictor.stream([image]))
     assert [source is image for source in given] == [True] * 3
 

@@ -65,6 +65,7 @@ def test_where_workers_are_spawned_a_missing_guard_is_named_before_anything_is_w
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_spawned_workers_start_once_for_all_evaluations_and_change_no_figure(quick):
     arguments = [*quick, "trainer.steps=4", "trainer.eval_every=1", "evaluation.report=false"]
     call = f"detector.train(*{arguments}, 'trainer.workers=1', 'output_dir=spawned')"

@@ -83,6 +83,7 @@ def test_a_run_killed_again_and_again_ends_bit_for_bit_as_an_unbroken_one(model,
     assert curves[0] == curves[1]
 
 
+@pytest.mark.slow
 def test_a_run_resumed_on_three_ranks_ends_bit_for_bit_as_an_unbroken_one(quick, tmp_path):
     """With two ranks the order of a sum makes no difference."""
     arguments = *quick, "trainer.steps=3", "trainer.batch_size=6"
@@ -109,6 +110,7 @@ def compile_every_run(failing_rank, failing_pass):
 
 
 @pytest.mark.parametrize(("rank", "failing_pass"), [(0, "fw_compiler"), (1, "bw_compiler")])
+@pytest.mark.slow
 def test_when_one_rank_cannot_compile_all_go_on_eagerly(rank, failing_pass, quick, tmp_path):
     arguments, prepare = [*quick, "model=yolov2", "trainer.steps=2"], partial(compile_every_run, rank, failing_pass)
     for folder, hook in [("fallen-back", prepare), ("eager", None)]:
@@ -132,6 +134,7 @@ def require_that_gloo_stops():
 
 
 @pytest.mark.parametrize("compile", ["false", "true"])
+@pytest.mark.slow
 def test_no_thread_of_the_group_is_left_to_abort_the_exit(compile, quick, tmp_path):
     arguments = *quick, "trainer.steps=2", "trainer.max_minutes=1e-6", f"trainer.compile={compile}", "output_dir=run"
     ranks = start_ranks(2, "train", *arguments, log=tmp_path / "log", prepare=require_that_gloo_stops)
