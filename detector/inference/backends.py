@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -64,7 +63,7 @@ class TorchBackend(Backend):
         self.batch_size = batch_size or (for_gpu if self.device.type == "cuda" else 1)
         self._tensors, self._frozen_at, self._network = [*model.parameters(), *model.buffers()], [-1], model
         self._reported: set[str] = set()
-        self.choices: Counter[Sizing] = Counter()  # Of the images whose scale was in doubt.
+        self.sizings: list[Sizing | None] = []  # How each image of the last batch was resized.
 
     @property
     def prepare(self) -> Callable[[np.ndarray], np.ndarray]:
@@ -78,7 +77,7 @@ class TorchBackend(Backend):
             if versions != self._frozen_at:
                 self._frozen_at, self._network = versions, freeze(self.model, self.precision)
         model, parts = self.model, []
-        sizings = [model.scale.sizing_of(size, model.preprocessing) for size in image_sizes]
+        self.sizings = sizings = [model.scale.sizing_of(size, model.preprocessing) for size in image_sizes]
         if rows := [row for row, sizing in enumerate(sizings) if sizing != "pixels"]:
             boxes, scores = self._candidates(inputs if len(rows) == len(inputs) else inputs[rows])
         for row in [row for row, sizing in enumerate(sizings) if sizing != "image"]:
@@ -121,8 +120,8 @@ class TorchBackend(Backend):
         part_wh, margin = np.divide(model.scale.trained.wh, model.scale.zoom or 1), MARGINS[model.scale.sized_by]
         is_larger_world = is_scan(image, whole, lambda part: self._at_learnt_zoom(part, TRIAL), part_wh, margin)
         sizing: Sizing = "pixels" if is_larger_world else "image"
-        self.choices[sizing] += 1
-        if self.choices[sizing] == 1:
+        if sizing not in self._reported:
+            self._reported.add(sizing)
             log.info("An image of %d x %d was %s. model.scale=%s does so with all.", *size, SIZINGS[sizing], sizing)
         return sizing
 

@@ -28,6 +28,7 @@ class Prediction:
     names: list[str]
     file: Path | None = None  # The image or video, if it was given as a path.
     frame: int | None = None  # Its number in a video, from 0.
+    scale: str | None = None  # How the image was resized: "image" or "pixels", as model.scale names them.
     pixel_range: PixelRange | None = field(default=None, repr=False)  # The model's, for drawing deep images.
 
     def __len__(self) -> int:

@@ -65,10 +65,10 @@ class Predictor:
         inputs, image_sizes, originals = zip(*batch, strict=True)
         pixels = torch.from_numpy(np.stack(inputs))
         found = self._backend(pixels, np.stack(image_sizes), lambda row: self.read(originals[row]))
-        for number in range(len(batch)):
+        for number, scale in enumerate(self._backend.sizings):
             _, boxes, scores, labels = found.select(found.images == number)
             names = [self.classes[label] for label in labels]
-            yield Prediction(boxes, scores, labels, names, pixel_range=self._backend.pixel_range)
+            yield Prediction(boxes, scores, labels, names, scale=scale, pixel_range=self._backend.pixel_range)
 
     def read(self, source: ImageSource) -> np.ndarray:
         """An image as upright 8-bit RGB, with the brightness that the model knows deeper images by."""

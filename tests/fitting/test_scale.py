@@ -91,6 +91,14 @@ def test_eval_tries_both_and_one_key_forces_either_in_exports_too(run, tiles, tm
         assert abs(boxes[0, :count, None] - expected).max(axis=2).min(axis=0).max() < 0.05
 
 
+def test_each_image_of_a_batch_gets_its_own_scale(run, tiles):
+    images = [scan_of(tiles, 5)[0], tiles[0][0], cv2.resize(tiles[1][0], None, fx=5, fy=5)]
+    together, apart = (detector.load(run.checkpoint, batch_size=n, precision="fp32")(images) for n in (3, 1))
+    assert [found.scale for found in together] == ["pixels", "image", "image"]
+    for first, second in zip(together, apart, strict=True):
+        np.testing.assert_allclose(first.scores, second.scores, atol=1e-4)
+
+
 def test_a_model_that_knows_no_zoom_asks_for_one(quick):
     assert "model.zoom=FACTOR" in mistake("train", *quick, "model.scale=pixels")
 
