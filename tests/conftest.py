@@ -1,3 +1,4 @@
+import logging
 import multiprocessing
 import os
 from pathlib import Path
@@ -29,6 +30,12 @@ def _no_process_outlives_its_test():
     yield
     for process in multiprocessing.active_children():
         process.kill()
+
+
+@pytest.fixture(autouse=True)
+def _usual_log_level():
+    """A sweep has Hydra lower it for good. pytest would then capture names that its workers cannot pass on."""
+    logging.getLogger().setLevel(logging.WARNING)
 
 
 @pytest.fixture(scope="session")
