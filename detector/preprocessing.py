@@ -90,7 +90,6 @@ class Preprocessing:
     def to_pixels(self, boxes: np.ndarray, image_sizes: np.ndarray) -> np.ndarray:
         """Converts boxes (N, 4) from fractions of the input to pixels of each one's own image, and clips them to it."""
         corner, inner = self.placement(image_sizes)
-        fractions = (boxes.reshape(-1, 2, 2) * self.input_sizes(image_sizes)[:, None] - corner[:, None]) / inner[
-            :, None
-        ]
+        in_input = boxes.reshape(-1, 2, 2) * self.input_sizes(image_sizes)[:, None]
+        fractions = (in_input - corner[:, None]) / inner[:, None]
         return (fractions.clip(0, 1) * image_sizes[:, None]).reshape(-1, 4)

@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from detector.datasets.formats.yolo_text import read_class_names
-from detector.datasets.labels import LabelError, as_list
+from detector.datasets.labels import as_list, reading
 from detector.errors import DetectorError
 from detector.interop.cfg import read_cfg
 from detector.interop.from_darknet import from_darknet
@@ -38,7 +38,5 @@ def main(command: Command) -> None:
 def _names(settings: Settings) -> list[str] | None:
     if settings.classes is not None:
         return as_list(settings.classes)
-    try:
+    with reading(settings.names):
         return None if settings.names is None else read_class_names(Path(str(settings.names)).expanduser())
-    except LabelError as error:
-        raise DetectorError(f"{settings.names}: {error}.") from None

@@ -12,8 +12,8 @@ from detector.fitting import geometry
 from detector.fitting.coverage import Coverage, fit_priors
 from detector.fitting.geometry import Objects
 from detector.fitting.mirrors import mirror_classes
+from detector.models.anchors import MAX_ANCHORS, MAX_UNCOVERED
 from detector.models.building import head_class, head_strides, prior_keys, training_preprocessing, training_wh
-from detector.models.yolov2.anchors import MAX_ANCHORS, MAX_UNCOVERED
 from detector.preprocessing import Preprocessing, width_height
 from detector.settings.parts import locate
 from detector.settings.value import AUTO, Settings

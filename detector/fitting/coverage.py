@@ -9,9 +9,9 @@ from detector.boxes import shape_iou
 from detector.datasets.index import DatasetIndex
 from detector.datasets.labels import Problem
 from detector.fitting.geometry import Objects
+from detector.models.anchors import MIN_COVERAGE, uncovered
 from detector.models.building import build_model, head_class, head_strides, training_preprocessing, training_wh
 from detector.models.detector import TrainingBoxes
-from detector.models.yolov2.anchors import MIN_COVERAGE, uncovered
 from detector.settings.value import Settings
 
 TOLERATED = 0.05  # Any set has a few odd boxes, and each still gets the prior that is nearest to it.

@@ -6,8 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from detector.datasets.labels import LabelError, read_text
-from detector.errors import DetectorError
+from detector.datasets.labels import LabelError, read_text, reading
 from detector.models.backbones.cfg import ACTIVATIONS, Layer
 
 ALIASES = {"network": "net", "conv": "convolutional", "max": "maxpool"}
@@ -62,10 +61,8 @@ class _Section:
 
 
 def read_cfg(path: Path) -> Cfg:
-    try:
+    with reading(path):
         return _network(_sections(read_text(path)))
-    except LabelError as error:
-        raise DetectorError(f"{path}: {error}.") from None
 
 
 def _sections(text: str) -> list[_Section]:

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from detector.errors import DetectorError
 from detector.models.detector import Detector, Postprocessing
 from detector.preprocessing import LETTERBOX_GREY, Preprocessing
-from detector.runtime.files import atomic_write
+from detector.runtime.files import write_whole
 
 OPSET = 18
 FLOAT, INT64, DOUBLE = 1, 7, 11  # ONNX's numbers for these types.
@@ -34,8 +34,7 @@ class _Decoded(nn.Module):
 
 
 def write(exported: Any, path: Path) -> None:
-    with atomic_write(path) as file:
-        file.write(exported.SerializeToString())
+    write_whole(path, exported.SerializeToString())
 
 
 def export_network(model: Detector) -> Any:

@@ -14,7 +14,7 @@ from detector.models.layers import DarknetConv
 from detector.models.pyramid.neck import TopDownNeck
 from detector.models.weights.darknet import darknet_tensors
 from detector.models.yolov2.head import YoloHead
-from detector.runtime.files import atomic_write
+from detector.runtime.files import write_whole
 
 HEADER = np.array([0, 2, 0, 0, 0], "<i4")  # Version 0.2.0, then a 64-bit count of images seen.
 Section = tuple[str, dict[str, Any]]
@@ -30,8 +30,7 @@ def export_darknet(model: Detector, folder: Path) -> list[Path]:
         folder / "model.names": "".join(f"{' '.join(name.splitlines())}\n" for name in model.classes).encode(),
     }
     for path, content in contents.items():
-        with atomic_write(path) as file:
-            file.write(content)
+        write_whole(path, content)
     return list(contents)
 
 

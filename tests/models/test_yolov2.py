@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from detector.errors import DetectorError
+from detector.models.anchors import fit_anchors, mean_iou
 from detector.models.weights.darknet import darknet_tensors, load_darknet_weights
-from detector.models.yolov2.anchors import fit_anchors, mean_iou
 from detector.models.yolov2.head import YoloOutput, reorg
 from detector.models.yolov2.loss import YoloLoss
 from detector.models.yolov2.target import PRESETS, build_target

@@ -13,10 +13,10 @@ from annotated_types import MinLen
 from torch import Tensor, nn
 
 from detector.errors import DetectorError
+from detector.models.anchors import covering_anchors
 from detector.models.detector import FeatureShapes, TrainingBoxes
 from detector.models.pyramid.levels import across, stride_for
 from detector.models.ssd.output import PriorHead, SSDOutput
-from detector.models.yolov2.anchors import covering_anchors
 from detector.ranges import NonNegative, OpenFraction, Positive
 
 

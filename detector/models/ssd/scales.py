@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from detector.models.yolov2.anchors import MAX_UNCOVERED
+from detector.models.anchors import MAX_UNCOVERED
 from detector.settings.value import AUTO
 
 

@@ -15,10 +15,10 @@ from annotated_types import MinLen, MultipleOf
 from torch import Tensor, nn
 
 from detector.errors import DetectorError
+from detector.models.anchors import covering_anchors
 from detector.models.detector import FeatureShapes, Head, TrainingBoxes
 from detector.models.geometry import bounded_exp, cxcywh_to_xyxy
 from detector.models.layers import DarknetConv, reorg
-from detector.models.yolov2.anchors import covering_anchors
 from detector.ranges import NonNegative, OpenFraction, Positive, PositiveInt
 
 
