@@ -10,7 +10,7 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
-import huggingface_hub
+import huggingface_hub.constants
 import numpy as np
 import pytest
 
@@ -115,7 +115,9 @@ def test_a_time_out_on_connecting_is_retried(server, tmp_path, monkeypatch):
     assert server.waits == [1, 2]
 
 
-def test_the_hubs_server_errors_are_retried(server, tmp_path, monkeypatch):
+@pytest.mark.parametrize("timeout", [10, 1_500_000_000])
+def test_the_hubs_server_errors_are_retried(timeout, server, tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", timeout)
     options = {"endpoint": server.url, "cache_dir": tmp_path / "hub", "token": False}
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", partial(huggingface_hub.hf_hub_download, **options))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)

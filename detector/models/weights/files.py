@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 WEIGHTS_ADVICE = "Or name a copy with backbone.weights=PATH."
 HUB_FILE = "model.safetensors"
+MAX_TIMEOUT_SECONDS = 3600
 
 
 def weights_folder() -> Path:
@@ -25,6 +26,7 @@ def weights_folder() -> Path:
 def hub_weights(repository: str) -> Path:
     """The weights of a huggingface.co repository: a copy put in place by hand, the cached one, or a download."""
     import huggingface_hub as hub
+    from huggingface_hub import constants
 
     by_hand = weights_folder() / f"{Path(repository).name}.safetensors"
     if by_hand.exists():
@@ -33,6 +35,8 @@ def hub_weights(repository: str) -> Path:
         return Path(cached)
     url = hub.hf_hub_url(repository, HUB_FILE)
     log.info("Downloading %s", url)
+    # People set a huge number to mean "never", which overflows in the hub's HTTP client.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, MAX_TIMEOUT_SECONDS)
     try:
         return Path(with_retries(lambda: hub.hf_hub_download(repository, HUB_FILE)))
     except Exception as error:  # The hub's errors share no base class with its HTTP client's.
