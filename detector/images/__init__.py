@@ -47,11 +47,11 @@ MAX_DECODED_BYTES = 2 * MAX_BYTES
 MAX_LOST_SHARE = 0.05  # Of a JPEG or PNG that is cut short.
 # A data set's range is measured on this many images, or on fewer once they have held this many pixels.
 RANGE_SAMPLE_IMAGES, RANGE_SAMPLE_PIXELS = 100, 1_000_000_000
+_REDUCTIONS = (1, 2, 4, 8)  # The factors by which JPEG's decoder can shrink an image, and so save time.
 ImageSource = str | Path | bytes | Image.Image | np.ndarray
 
 _ARRAY_TYPES = ("uint8", "uint16", "int16", "int32", "float32")
 _ENDINGS = {"JPEG": jpeg.END, "MPO": jpeg.END, "JPEG2000": jpeg.END, "PNG": png.END, "GIF": b"\0;"}
-_REDUCTIONS = (1, 2, 4, 8)
 
 
 class Header(NamedTuple):
@@ -74,7 +74,7 @@ class ImageError(DetectorError):
         return f"{self.path}: {self.cause}"
 
 
-def or_error[Result](read: Callable[[Any], Result], path: str | Path) -> Result | ImageError:
+def or_error[Result](read: Callable[[Any], Result], path: Any) -> Result | ImageError:
     """Returns the error instead of raising it, for callers that go on past a bad file."""
     try:
         return read(path)
@@ -103,15 +103,20 @@ def read_image(path: str | Path, orientation: int | None = None, pixel_range: Pi
     named in a warning, unless an `orientation` shows that the caller has read its header and knows.
     """
     with _failures_named(path), Path(path).open("rb") as file:
-        return _read(file, orientation or _first_look(file, path), 1, pixel_range)[0]
+        return _read(file, orientation or _first_look(file, path), 1, pixel_range)
 
 
 def read_reduced(
     path: str | Path, orientation: int, at_most: float, pixel_range: PixelRange | None = None
 ) -> tuple[np.ndarray, int]:
-    """Returns an image, shrunk up to `at_most` times where that makes decoding cheaper, and the factor used."""
+    """Returns an image, shrunk up to `at_most` times by averaging blocks of pixels, and the factor used."""
+    factor = reduction_for(at_most)
     with _failures_named(path), Path(path).open("rb") as file:
-        return _read(file, orientation, at_most, pixel_range)
+        return _read(file, orientation, factor, pixel_range), factor
+
+
+def reduction_for(at_most: float) -> int:
+    return max(factor for factor in _REDUCTIONS if factor <= max(at_most, 1))
 
 
 def as_image(source: ImageSource, pixel_range: PixelRange | None = None) -> np.ndarray:
@@ -120,7 +125,7 @@ def as_image(source: ImageSource, pixel_range: PixelRange | None = None) -> np.n
         return read_image(source, pixel_range=pixel_range)
     if isinstance(source, bytes):
         with _failures_named(name := f"An image of {len(source):,} bytes"):
-            return _read(content := io.BytesIO(source), _first_look(content, name), 1, pixel_range)[0]
+            return _read(content := io.BytesIO(source), _first_look(content, name), 1, pixel_range)
     if isinstance(source, Image.Image):
         with _failures_named(getattr(source, "filename", "") or "PIL image"):
             orientation = _orientation(source)
@@ -187,16 +192,25 @@ def _warn_once(message: str) -> None:
     log.warning("%s", message)
 
 
-def _read(file: BinaryIO, orientation: int, at_most: float, pixel_range: PixelRange | None) -> tuple[np.ndarray, int]:
+def _read(file: BinaryIO, orientation: int, factor: int, pixel_range: PixelRange | None) -> np.ndarray:
     if not _is_jpeg(file):
-        return turn(to_rgb(_decode(file), pixel_range), orientation), 1
+        return _reduced(turn(to_rgb(_decode(file), pixel_range), orientation), factor)
     data, lost_share = _complete(file)
     if lost_share:  # OpenCV would print a complaint at every epoch.
-        return turn(to_rgb(_decode_with_pillow(_open(io.BytesIO(data))), None), orientation), 1
-    factor = max(factor for factor in _REDUCTIONS if factor <= max(at_most, 1))
+        return _reduced(turn(to_rgb(_decode_with_pillow(_open(io.BytesIO(data))), None), orientation), factor)
     reduction = getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{factor}") if factor > 1 else 0
     flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | reduction
-    return turn(_decode_with_opencv(data, flags), orientation), factor
+    return turn(_decode_with_opencv(data, flags), orientation)
+
+
+def _reduced(image: np.ndarray, factor: int) -> np.ndarray:
+    """As JPEG's decoder does it: the last block of a row or a column counts even if it is not whole."""
+    if factor == 1:
+        return image
+    below, right = (-side % factor for side in image.shape[:2])
+    if below or right:
+        image = cv2.copyMakeBorder(image, 0, below, 0, right, cv2.BORDER_REPLICATE)
+    return cv2.resize(image, (image.shape[1] // factor, image.shape[0] // factor), interpolation=cv2.INTER_AREA)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -11,13 +12,15 @@ from torch.utils.data import Dataset
 
 from detector.datasets.index import DatasetIndex
 from detector.errors import DetectorError
-from detector.images import ImageError
+from detector.images import ImageError, PixelRange
 from detector.loading.augment.augmentation import Augmentation
 from detector.loading.augment.mixing import Mixing
 from detector.loading.augment.regions import Regions
+from detector.loading.decoded import DecodedImages
 from detector.loading.sampler import SIZE_STEP, ImageOrder, MultiScale, Stream, balanced_images, generator, rarity
 from detector.preprocessing import Preprocessing, Size, width_height
 from detector.ranges import Fraction, OpenFraction
+from detector.runtime.memory import available_memory
 from detector.structures import Batch, Targets
 
 log = logging.getLogger(__name__)
@@ -46,6 +49,8 @@ class TrainingBatches(Dataset[list[Batch]]):
     use_difficult: bool = False
     balance: Fraction | None = None
     max_background: OpenFraction | None = None
+    memory_share: Fraction = 0
+    pixel_range: PixelRange | None = None
     windows_of: Preprocessing | None = None  # If given, samples are windows, at the scale that this gives whole images.
     shrinks: Sequence[int] = ()
     rank: int = 0
@@ -58,6 +63,8 @@ class TrainingBatches(Dataset[list[Batch]]):
                 f"trainer.accumulation={self.accumulation}: each micro-batch needs at least one image."
             )
         self.mixing = Mixing(self.mosaic or 0, self.mixup or 0)
+        shown_by = self.windows_of if not self.multi_scale else None
+        self.images = DecodedImages(self.index, self.pixel_range, shown_by)
         self._unreadable: set[int] = set()
         self.trainable = self.index.trainable(self.use_difficult)
         if not self.trainable.any():
@@ -66,6 +73,11 @@ class TrainingBatches(Dataset[list[Batch]]):
         images = balanced_images(labels, owners, len(self.index), self.balance or 0)
         self.order = ImageOrder(images, owners, self.max_background, self.seed)
         self.class_weights = rarity(labels) ** (self.balance or 0)
+
+    def decode_ahead(self, steps: int) -> None:
+        """Unless the images would take too much memory, or so many steps would not read them all."""
+        if steps * self.batch_size >= len(self.index):
+            self.images.keep_if_under(self.memory_share * available_memory() / self.ranks)
 
     def __len__(self) -> int:
         return self.steps
@@ -112,14 +124,14 @@ class TrainingBatches(Dataset[list[Batch]]):
         index = self.index
         for image in (n % len(index) for n in range(first, first + MAX_STAND_INS)):
             rows = index.starts[image] + np.flatnonzero(self.trainable[index.rows(image)])
-            file = index.paths[image], index.orientations[image], index.image_sizes[image]
+            read, image_size = partial(self.images.read, image), index.image_sizes[image]
             boxes, labels, out_size = index.boxes[rows], index.labels[rows], np.array(out.shape[1::-1])
             region = None
             if regions:
-                region, taught = regions(index.image_sizes[image], boxes, labels, out_size, rng)
+                region, taught = regions(image_size, boxes, labels, out_size, rng)
                 boxes, labels = boxes[taught], labels[taught]
             try:
-                boxes, kept = self.augmentation(*file, boxes, rng, out, region)
+                boxes, kept = self.augmentation(read, image_size, boxes, rng, out, region)
                 return boxes, labels[kept]
             except ImageError as error:
                 failure = error

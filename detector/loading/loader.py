@@ -4,7 +4,7 @@ import errno
 import logging
 import signal
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,6 +101,12 @@ class EvaluationBatches(Dataset[tuple[Tensor, Tensor]]):
                 pixels, readable[row] = np.zeros((1, 1, 3), np.uint8), False
             inputs.append(self.prepare(pixels))
         return torch.from_numpy(np.stack(inputs)), readable
+
+    def original(self, images: range, row: int) -> np.ndarray:
+        """One of these images at its full size."""
+        with suppress(ImageError):  # It was reported with its batch.
+            return read_image(self.index.paths[images[row]], self.index.orientations[images[row]], self.pixel_range)
+        return np.zeros((1, 1, 3), np.uint8)
 
 
 @dataclass

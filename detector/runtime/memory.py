@@ -1,10 +1,25 @@
-"""Keeping Python's garbage collector out of the way."""
+"""How much memory there is, and keeping Python's garbage collector out of the way."""
 
 import atexit
 import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+
+def available_memory(cgroups: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> int:
+    """In bytes. A container or a scheduler may allow a job far less than the machine has free, through a cgroup."""
+    limits = [psutil.virtual_memory().available]
+    for line in cgroups.read_text().splitlines() if cgroups.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        for name in (Path(group), *Path(group).parents):
+            folder = root / controllers / name.relative_to("/")
+            files = [file for file in (folder / "memory.max", folder / "memory.limit_in_bytes") if file.exists()]
+            limits += [int(text) for file in files if (text := file.read_text().strip()).isdecimal()]
+    return min(limits)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 
 import detector
 from detector.boxes import iou
-from detector.images import read_image
+from detector.images import read_image, read_reduced
 from detector.preprocessing import Preprocessing
 from detector.settings.parts import build
 from detector.training.train import training_batches
@@ -164,7 +165,8 @@ def test_thin_lines_survive_shrinking_in_prediction_as_in_training(suffix, tmp_p
         build(settings_of()["augment"], without=["resize"]), window=None, colors=[], flip_probability=0
     )
     trained = np.empty_like(predicted)
-    augmentation(path, 1, np.array([4000, 1500]), np.zeros((0, 4)), np.random.default_rng(0), trained)
+    read = partial(read_reduced, path, 1)
+    augmentation(read, np.array([4000, 1500]), np.zeros((0, 4)), np.random.default_rng(0), trained)
     assert abs(predicted.astype(int) - trained).max() <= 4
     brightest = predicted[60, :, 0].reshape(-1, 8).max(axis=1)  # Of each line's hundred pixels.
     assert len(brightest) == 40 and brightest.min() > 20

@@ -1,6 +1,7 @@
 import colorsys
 import random
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 from PIL import Image
 
 from detector.errors import DetectorError
+from detector.images import read_reduced
 from detector.loading.augment.colors import DarknetColor, SSDColor
 from detector.loading.batches import TrainingBatches
 from detector.loading.loader import load
@@ -39,9 +41,10 @@ def test_boxes_still_frame_their_objects(overrides, scale, tmp_path):
         picture[y1:y2, x1:x2, channel] = 255
     Image.fromarray(picture).save(tmp_path / "a.jpg", quality=100, subsampling=0)
     augment, out, checked = augmentation_of(*overrides, "augment.colors=[]"), np.empty((160, 160, 3), np.uint8), 0
+    read = partial(read_reduced, tmp_path / "a.jpg", 1)
     for seed in range(60):
         size = np.array(picture.shape[1::-1])
-        moved, rows = augment(str(tmp_path / "a.jpg"), 1, size, boxes.astype(float), np.random.default_rng(seed), out)
+        moved, rows = augment(read, size, boxes.astype(float), np.random.default_rng(seed), out)
         assert ((moved >= 0) & (moved <= 1)).all()
         for box, channel in zip(moved * 160, rows, strict=True):
             if min(box[2:] - box[:2]) > 2:

@@ -14,6 +14,7 @@ loader:
   balance: 0.5
   max_background: 0.3
   mosaic: auto
+  memory_share: 0.25
 
 fitting:
   usual_size: 300 # A window has about as many pixels as an input of this size, which sets the cost of a step.

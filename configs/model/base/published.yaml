@@ -15,3 +15,4 @@ model:
 loader:
   balance: null # Show rare classes more often, by their rarity to this power.
   mosaic: null # The fraction of samples that are put together from four images.
+  memory_share: 0 # Keep decoded images in up to this share of the memory that is free when the run starts.

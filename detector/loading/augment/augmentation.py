@@ -1,7 +1,7 @@
-"""From a file and its boxes to one training sample."""
+"""From an image and its boxes to one training sample."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -11,12 +11,12 @@ import numpy as np
 from annotated_types import Interval
 
 from detector.boxes import area, intersection, sizes
-from detector.images import PixelRange, read_reduced
 from detector.loading.augment.windows import Window, WindowSampler
 from detector.preprocessing import average_blocks
 from detector.ranges import Fraction
 
 Level = Annotated[int, Interval(ge=0, le=255)]
+Reader = Callable[[float], tuple[np.ndarray, int]]  # Gives an image, shrunk up to so many times, and the factor used.
 MIN_SIDE = 0.001  # As in Darknet, a box that is cut down to less than this fraction of the input is dropped.
 MIN_SHOWN = 0.3  # Of its area, for a box that a region cuts.
 
@@ -36,7 +36,6 @@ class Augmentation:
     flip_probability: Fraction
     colors: Sequence[A.ImageOnlyTransform]
     transforms: Sequence[A.BasicTransform]
-    pixel_range: PixelRange | None = None
 
     def __post_init__(self) -> None:
         boxes = A.BboxParams("albumentations", ["rows"], clip=True)
@@ -44,8 +43,7 @@ class Augmentation:
 
     def __call__(
         self,
-        path: str,
-        orientation: int,
+        read: Reader,
         image_size: np.ndarray,
         boxes: np.ndarray,
         rng: np.random.Generator,
@@ -59,7 +57,7 @@ class Augmentation:
         """
         size = out.shape[1::-1]
         window, keep = self._choose_window(np.pad(image_size, (2, 0)) if region is None else region, boxes, rng)
-        image, reduction = read_reduced(path, orientation, (sizes(window) / size).min(), self.pixel_range)
+        image, reduction = read((sizes(window) / size).min())
         x, y = (
             _AxisMapping(window[axis] / reduction, window[axis + 2] / reduction, image.shape[1 - axis], size[axis])
             for axis in (0, 1)
