@@ -15,8 +15,9 @@ fit: false # Fit the model to the training boxes. The short recipes turn it on f
 trainer:
   _target_: detector.training.settings.TrainerSettings
   batch_size: ${recipe.batch_size} # Over all GPUs and micro-batches.
-  steps: null # Or epochs. With neither, the run sees as many images as the recipe does.
+  steps: null # Or epochs, or minutes. With none of them, the run sees as many images as the recipe does.
   epochs: null
+  minutes: null # The whole command takes this long, scoring included.
   lr: null # The peak learning rate. null: the recipe's, scaled to the batch size.
   accumulation: 1 # Gradient accumulation: split each batch into this many micro-batches, to save memory.
   device: auto # cpu, cuda or cuda:N

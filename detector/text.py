@@ -19,3 +19,10 @@ def one_line(name: str) -> str:
 def counted(number: int, noun: str, ending: str = "s") -> str:
     """As in `1 image` and `2 images`."""
     return f"{number} {noun}{ending * (number != 1)}"
+
+
+def duration(seconds: float) -> str:
+    """To the precision that a forecast has."""
+    if seconds < 90:
+        return counted(round(seconds), "second")
+    return counted(round(seconds / 60), "minute") if seconds < 7200 else f"{seconds / 3600:.1f} hours"

@@ -3,11 +3,9 @@
 from functools import partial
 
 import numpy as np
-from torch import Tensor
 
 from detector.datasets.index import DatasetIndex
 from detector.errors import DetectorError
-from detector.images import read_image
 from detector.inference.backends import Backend
 from detector.loading.loader import EvaluationBatches, Loader, default_workers
 from detector.runtime.console import progress
@@ -33,8 +31,8 @@ class SplitRunner:
         batches = [every_image[start : start + batch_size] for start in every_image[::batch_size]]
         self.batches = batches[process.rank :: process.ranks]
         workers = default_workers(device) if workers is None else workers
-        dataset = EvaluationBatches(index, backend.prepare, backend.pixel_range, skip_unreadable)
-        self.loader = Loader(dataset, self.batches, workers, pin=device.type == "cuda")
+        self.dataset = EvaluationBatches(index, backend.prepare, backend.pixel_range, skip_unreadable)
+        self.loader = Loader(self.dataset, self.batches, workers, pin=device.type == "cuda")
 
     def detect(self) -> Detections:
         """With the weights that the model has now."""
@@ -42,7 +40,7 @@ class SplitRunner:
         most_objects = np.diff(index.starts).max(initial=0)
         with backend.evaluating(most_objects), progress("Evaluating", sum(map(len, self.batches))) as advance:
             for batch, (images, readable) in zip(self.batches, self.loader, strict=True):
-                found = backend(images, index.image_sizes[batch], partial(self._original, batch, readable))
+                found = backend(images, index.image_sizes[batch], partial(self.dataset.original, batch))
                 found = found.select(readable.numpy()[found.images])
                 unreadable += int((~readable).sum())
                 batch_results.append(found._replace(images=found.images + batch.start))
@@ -54,11 +52,6 @@ class SplitRunner:
             )
         found = Detections.concatenate([result for of_rank in gather(batch_results) for result in of_rank])
         return found.select(np.argsort(found.images, kind="stable"))
-
-    def _original(self, batch: range, readable: Tensor, row: int) -> np.ndarray:
-        if not readable[row]:
-            return np.zeros((1, 1, 3), np.uint8)
-        return read_image(self.index.paths[batch[row]], self.index.orientations[batch[row]], self.backend.pixel_range)
 
     def close(self) -> None:
         self.loader.close()

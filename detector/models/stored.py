@@ -27,12 +27,12 @@ FROM_NEW_DATA = (
 OF_THE_OLD_DATA = ("model.scale", "model.sized_by", "model.zoom", "model.zoom_range", "model.pixel_range")
 # These belong to one start of a run, on one machine, so a resumed run does not inherit them.
 OF_ONE_START = (
-    "output_dir", "data.mirror",
+    "output_dir", "data.mirror", "loader.memory_share",
     "trainer.device", "trainer.workers", "trainer.cuda_graphs", "trainer.max_minutes", "trainer.profile",
 )  # fmt: skip
 # A resumed run may be given other values of these. Its data is compared by content, and its length on its own.
-MAY_CHANGE = ("output_dir", "choices", "checkpoint", "fit", "fitting", "data", "trainer", "evaluation")
-MAY_NOT_CHANGE = ("trainer.batch_size", "trainer.lr", "evaluation.best_by")
+MAY_CHANGE = (*OF_ONE_START, "choices", "checkpoint", "fit", "fitting", "data", "trainer", "evaluation")
+MAY_NOT_CHANGE = ("trainer.batch_size", "trainer.lr", "trainer.minutes", "evaluation.best_by")
 
 
 def for_inference(stored: Settings) -> Settings:

@@ -1,14 +1,17 @@
 """Scoring a model as it trains: on which split, how often, and what the score chooses."""
 
 import math
+import time
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 from detector.datasets.index import DatasetIndex
 from detector.evaluation.errors import ErrorAnalysis
 from detector.evaluation.metrics import Metrics, count_trained_on
 from detector.evaluation.runner import SplitRunner
 from detector.inference.backends import TorchBackend
+from detector.loading.loader import EvaluationBatches
 from detector.models.detector import Detector
 from detector.reports.outputs import EvaluationSettings, subject_of, write_evaluation
 from detector.reports.page import Curves
@@ -19,6 +22,8 @@ from detector.training.settings import TrainerSettings
 
 EVALUATIONS = 10  # In a run, by default; fewer if they would cost more than a few percent of it.
 TRAINED_PER_SCORED_PIXEL = 12
+TIMED_BATCHES = 3
+FINISHING_SECONDS = 3  # For the last checkpoint, the metrics and the report.
 
 
 @dataclass
@@ -43,6 +48,24 @@ class Scoring:
         trained = steps * self.trainer.batch_size * math.prod(model.trained_wh)
         affordable = trained // (TRAINED_PER_SCORED_PIXEL * len(self.watched) * math.prod(model.preprocessing.wh))
         return self.trainer.eval_every or -(-steps // min(max(affordable, 1), EVALUATIONS))
+
+    def seconds(self, steps: int, model: Detector, per_image: float) -> float:
+        """What all the scoring of a run of so many steps takes, given `seconds_an_image`."""
+        images = math.ceil(steps / self.interval(steps, model)) * len(self.watched)
+        images += len(self.test) * (self.watched is not self.test)
+        return images * per_image / current_process().ranks + FINISHING_SECONDS
+
+    def seconds_an_image(self, model: Detector) -> float:
+        """Measured on a few batches, by this rank alone."""
+        split, backend = self.watched, TorchBackend(model, self.evaluation.batch_size, self.trainer.precision)
+        batches = EvaluationBatches(split, backend.prepare, backend.pixel_range, skip_unreadable=True)
+        images, times = range(min(backend.batch_size, len(split))), []
+        with backend.evaluating(0):
+            for _ in range(TIMED_BATCHES):
+                started = time.monotonic()
+                backend(batches[images][0], split.image_sizes[images], partial(batches.original, images))
+                times.append(time.monotonic() - started)
+        return min(times) / len(images)
 
     def runner(self, model: Detector, split: DatasetIndex) -> closing[SplitRunner]:
         backend = TorchBackend(model, self.evaluation.batch_size, self.trainer.precision)

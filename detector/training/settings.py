@@ -14,6 +14,7 @@ class TrainerSettings:
     batch_size: PositiveInt
     steps: PositiveInt | None
     epochs: Positive | None
+    minutes: Positive | None
     lr: Positive | None
     accumulation: PositiveInt
     device: str | int

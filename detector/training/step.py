@@ -45,11 +45,12 @@ class TrainingStep:
 
         scalar = partial(torch.tensor, device=self.device)
         self.images_seen = scalar(0)
-        self.loss_scale = scalar(INITIAL_LOSS_SCALE if precision == torch.float16 else 1.0)
+        self.loss_scale = scalar(1.0)
         self.good_streak, self.bad_streak = scalar(0), scalar(0)
         # Since they were last read: each loss term added up over the good steps, and the number of those.
         self.loss_totals: dict[str, Tensor] = {}
         self.good_steps = scalar(0)
+        self.forget()
 
     def set_compiled(self, compile: bool) -> None:
         self.is_compiled = compile
@@ -116,6 +117,10 @@ class TrainingStep:
         finally:
             self.optimizer.zero_grad()
 
+    def wait(self) -> None:
+        """Until the device has done all that it was given."""
+        self.good_steps.item()
+
     def read_losses(self) -> dict[str, float]:
         """The mean of each term since the last call; nothing if every step was skipped. Waits for the device."""
         count, *totals = torch.stack([self.good_steps, *self.loss_totals.values()]).tolist()
@@ -134,6 +139,14 @@ class TrainingStep:
         self.good_streak.copy_(state["good_streak"])
         if self.precision == torch.float16:
             self.loss_scale.copy_(state["loss_scale"])
+
+    def forget(self) -> None:
+        """As before the first step, when all of an optimizer's state is 0. In place, for a captured step's sake."""
+        states = [tensor for state in self.optimizer.state.values() for tensor in state.values()]
+        for tensor in (*states, self.images_seen, self.good_streak, self.bad_streak):
+            tensor.zero_()
+        self.loss_scale.fill_(INITIAL_LOSS_SCALE if self.precision == torch.float16 else 1.0)
+        self.read_losses()
 
     def _flat_statistics(self) -> Tensor:
         """BatchNorm's running statistics, which a bad batch spoils in the forward pass, before any check."""

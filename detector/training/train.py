@@ -1,10 +1,13 @@
 """A training run from start to end."""
 
 import logging
+import math
+from functools import partial
 
 import torch
 
 from detector.datasets.index import DatasetIndex
+from detector.errors import DetectorError
 from detector.loading.batches import TrainingBatches
 from detector.models.building import build_loss, build_model, training_preprocessing, training_wh
 from detector.models.checkpoint import restore_model
@@ -16,6 +19,8 @@ from detector.runtime.ranks import current_process
 from detector.settings.parts import build
 from detector.settings.resolving import resolve
 from detector.settings.value import Settings
+from detector.text import duration
+from detector.training.pace import steps_until
 from detector.training.run import Run
 from detector.training.scoring import Scoring
 from detector.training.stopping import StopRequests
@@ -23,16 +28,23 @@ from detector.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
+# On a GPU. Until the real pace is known, it decides whether compiling and decoding ahead are worth their time.
+GUESSED_IMAGES_A_MINUTE = 30_000
+
 
 def train(run: Run) -> Result:
     # 1. The schedule: how many steps, and at what learning rates.
     settings, images = run.settings, len(run.train_split)
     options, recipe = build(settings.trainer), build(settings.recipe)
-    schedule = recipe.schedule_for(images, options.batch_size, options.steps, options.epochs, options.lr)
+    schedule_of = partial(recipe.schedule_for, images, options.batch_size, epochs=options.epochs, lr=options.lr)
+    minutes = None if run.last else options.minutes  # A resumed run has stored the steps that they came to.
+    if minutes and (options.steps or options.epochs):
+        raise DetectorError("Set only one of trainer.minutes, trainer.steps and trainer.epochs.")
+    schedule = schedule_of(
+        math.ceil(minutes * GUESSED_IMAGES_A_MINUTE / options.batch_size) if minutes else options.steps
+    )
     if run.is_finished(schedule.steps):
         return run.result()
-    epochs = schedule.steps * options.batch_size / images
-    log.info("%d steps of %d images (%.1f epochs); %s", schedule.steps, options.batch_size, epochs, schedule)
 
     # 2. The model, its loss and its batches.
     batches = training_batches(settings, run.train_split, schedule.steps)
@@ -41,9 +53,19 @@ def train(run: Run) -> Result:
         trainer.resume(run.last)
     elif recipe.rescale_activations and not run.source:
         trainer.rescale_activations()
+    batches.decode_ahead(schedule.steps - trainer.step)
 
-    # 3. The loop. Only now is anything written.
+    # 3. If the run is given as a time, see how many steps that holds on this machine.
     scoring = Scoring(run.val_split, run.test_split, build(settings.evaluation), options)
+    if minutes:
+        trainer.follow(schedule := schedule_of(steps_until(run.command.started + 60 * minutes, trainer, scoring)))
+        run.settings = trainer.model.settings = settings.with_values({"trainer.steps": schedule.steps})
+        trainer.scored_model.settings = run.settings
+        log.info("The run will take %s. trainer.steps=%d repeats it.", duration(60 * minutes), schedule.steps)
+    epochs = schedule.steps * options.batch_size / images
+    log.info("%d steps of %d images (%.1f epochs); %s", schedule.steps, options.batch_size, epochs, schedule)
+
+    # 4. The loop. Only now is anything written.
     deadline = run.command.started + 60 * options.max_minutes if options.max_minutes else None
     with run.folder() as folder, StopRequests(deadline) as stop:
         stopped_by = trainer.train(folder, scoring, stop)
@@ -57,7 +79,8 @@ def training_batches(settings: Settings, index: DatasetIndex, steps: int) -> Tra
     return build(
         settings.loader,
         index=index,
-        augmentation=build(settings.augment, without=["resize"], pixel_range=model.pixel_range),
+        augmentation=build(settings.augment, without=["resize"]),
+        pixel_range=model.pixel_range,
         size=training_wh(model),
         windows_of=training_preprocessing(model) if in_windows else None,
         shrinks=model.shrinks,

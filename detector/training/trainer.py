@@ -1,10 +1,12 @@
 """The training loop, from batch to checkpoint. `Trainer.train` is all of it; step.py has the inside of one step."""
 
+import copy
 import logging
 import time
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 
 from torch import nn
 
@@ -21,6 +23,7 @@ from detector.runtime.files import write_whole
 from detector.runtime.parallel import worker_context
 from detector.runtime.ranks import broadcast_from_main, current_process
 from detector.structures import Batch
+from detector.text import duration
 from detector.training.acceleration import AcceleratedStep
 from detector.training.cuda import copy_ahead
 from detector.training.ema import EMA
@@ -36,6 +39,7 @@ log = logging.getLogger(__name__)
 
 PATIENCE = 20  # Steps in a row that may be skipped as not finite.
 RESCALING_IMAGES = 8
+FORECAST_STEPS = 4
 
 
 @dataclass
@@ -79,6 +83,8 @@ class Trainer:
             if self.step > self.history.evaluated_step and self.step % interval == 0 and self.step < steps:
                 self._evaluate(folder, scoring)  # The run was killed during this evaluation.
             started = self.saved_at = time.monotonic()
+            if self.logs and not self.settings.minutes:
+                batches = self._with_forecast(batches, scoring)
 
             for micro_batches in batches:
                 self.learn(micro_batches)
@@ -110,8 +116,20 @@ class Trainer:
             self.ema.update(self.step)
         self.step += 1
 
-    def remaining_batches(self) -> Generator[list[Batch]]:
-        steps = range(self.step, self.schedule.steps)
+    def follow(self, schedule: Schedule) -> None:
+        self.schedule, self.batches.steps = schedule, schedule.steps
+
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        """For a new run: the steps that are taken within leave no trace."""
+        weights = copy.deepcopy(self.model.state_dict())
+        yield
+        self.model.load_state_dict(weights)
+        self.scored_model.load_state_dict(weights)
+        self.update.forget()
+        self.step = 0
+
+    def batches_for(self, steps: range) -> Generator[list[Batch]]:
         with closing(load(self.batches, steps, self.workers, pin=self.device.type == "cuda")) as loader:
             yield from copy_ahead(loader, self.device)
 
@@ -145,12 +163,25 @@ class Trainer:
                 self.logs.board.add_image("augmented_samples", sheet, 0, dataformats="HWC")
         if self.step < steps:
             self.update.warm_up(self.batches)
-        batches: Iterator[list[Batch]] = stack.enter_context(closing(self.remaining_batches()))
+        batches: Iterator[list[Batch]] = stack.enter_context(closing(self.batches_for(range(self.step, steps))))
         if self.device.type == "cuda":
             batches = watch_loader(batches, self.workers, current_process().cpus)
         if self.settings.profile and folder.is_main and self.step < steps:
             batches = profile_steps(batches, steps - self.step, self.device, folder.path / "trace.json")
         return batches
+
+    def _with_forecast(self, batches: Iterator[list[Batch]], scoring: Scoring) -> Iterator[list[Batch]]:
+        """Says how long the rest of the run will take, once the slow first steps are over and a few more are timed."""
+        yield from islice(batches, FORECAST_STEPS // 2)
+        self.update.wait()
+        started = time.monotonic()
+        yield from islice(batches, FORECAST_STEPS)
+        self.update.wait()
+        steps = self.schedule.steps - self.step
+        if (seconds := steps * (time.monotonic() - started) / FORECAST_STEPS) > 60:
+            seconds += scoring.seconds(steps, self.model, scoring.seconds_an_image(self.scored_model))
+            log.info("The run will take about %s. trainer.minutes=N fits a new run into N minutes.", duration(seconds))
+        yield from batches
 
     def _log(self) -> None:
         """Reading the losses makes the host wait for the device, so it is done only every few steps."""

@@ -124,7 +124,7 @@ def _train_ours(bench: Bench, overrides: list[str], warm_up: int) -> tuple[float
     schedule = recipe.schedule_for(len(index), settings.batch_size, lr=settings.lr)
     batches = training_batches(config, index, schedule.steps)
     trainer = Trainer(model, build_loss(config["model"]["loss"]), batches, recipe, schedule, settings)
-    with closing(trainer.remaining_batches()) as stream:
+    with closing(trainer.batches_for(range(trainer.schedule.steps))) as stream:
         steps = map(trainer.learn, stream)
         next(steps)
         details = {"batch_size": settings.batch_size, "first_step_seconds": bench.now() - start}
