@@ -10,3 +10,4 @@ defaults:
 format: onnx # or darknet
 precision: fp32 # int8: calibrated on the training split, and scored before and after.
 nms: true # false: the ONNX graph gives every box with every class's score.
+bare: false # true: the network alone, for one input of model.size, as converters to TensorRT and LiteRT want it.

@@ -15,3 +15,4 @@ model:
     nms_threshold: null
     max_per_class: null
     max_per_image: null
+    voters: null

@@ -10,7 +10,7 @@ import numpy as np
 from detector.ranges import PositiveInt
 
 Color = tuple[float, float, float]
-Resize = Literal["stretch", "letterbox"]
+Resize = Literal["stretch", "letterbox", "fit"]
 Size = PositiveInt | tuple[PositiveInt, PositiveInt]  # The side of a square, or a width and a height.
 LETTERBOX_GREY = 128
 SIZE_STEP = 32  # The backbones' strides divide it, so input sizes are its multiples.
@@ -44,6 +44,8 @@ def shrinks_for(shapes: np.ndarray, window: Sequence[int], shrinks: Sequence[int
 class Preprocessing:
     """An image is resized to `size`, and then normalised as (pixel - mean) / std on RGB values from 0 to 255.
 
+    `letterbox` keeps an image's proportions, and pads it to `size`. `fit` does too, but the network is spared most of
+    the padding: the image lies at the top left, and its input ends at the next multiple of 32.
     With a `zoom`, an image is instead resized by that factor, and so each has an input of its own size.
     """
 
@@ -62,26 +64,30 @@ class Preprocessing:
         """Returns (..., 2): the width and height of the input, for images of width and height (..., 2)."""
         if self.zoom:
             return np.ceil(image_sizes * self.zoom).astype(int)
+        if self.resize == "fit":
+            return np.minimum(-(-self._fitted(image_sizes) // SIZE_STEP) * SIZE_STEP, self.wh)
         return np.broadcast_to(self.wh, image_sizes.shape)
 
     def placement(self, image_sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the top left corners and the sizes of these images in their inputs."""
-        inner = size = self.input_sizes(image_sizes)
-        if self.resize == "letterbox" and not self.zoom:
-            # Each side is as long as it would be if the other side filled the input, where that fits.
-            inner = (image_sizes * size[..., ::-1] // image_sizes[..., ::-1]).clip(1, size)
-        return (size - inner) // 2, inner
+        size = self.input_sizes(image_sizes)
+        inner = size if self.zoom or self.resize == "stretch" else self._fitted(image_sizes)
+        return (size - inner) // 2 * (self.resize == "letterbox"), inner
+
+    def _fitted(self, image_sizes: np.ndarray) -> np.ndarray:
+        """Each side is as long as it would be if the other side filled `size`, where that fits."""
+        return (image_sizes * self.wh[::-1] // image_sizes[..., ::-1]).clip(1, self.wh)
 
     def scale(self, image_sizes: np.ndarray) -> np.ndarray:
         """Returns (..., 2): the factors by which the widths and heights of these images are resized."""
         return self.placement(image_sizes)[1] / image_sizes
 
     def prepare(self, image: np.ndarray) -> np.ndarray:
-        """Resizes a uint8 image (H, W, 3) to the input's height and width."""
+        """Resizes a uint8 image (H, W, 3) for the input. With no `zoom` the result is of `size`, to go in a batch."""
         image_size = np.array(image.shape[1::-1])
         (left, top), (width, height) = self.placement(image_size)
         image = average_blocks(image, (width, height))
-        canvas = np.full((*self.input_sizes(image_size)[::-1], 3), LETTERBOX_GREY, np.uint8)
+        canvas = np.full((*((height, width) if self.zoom else self.wh[::-1]), 3), LETTERBOX_GREY, np.uint8)
         # The exact variant gives the same pixels on every processor, and so can be repeated in an exported model.
         inner = canvas[top : top + height, left : left + width]
         cv2.resize(image, (width, height), dst=inner, interpolation=cv2.INTER_LINEAR_EXACT)

@@ -3,5 +3,5 @@ defaults:
   - ssd
   - _self_
 
-resize: letterbox
+resize: fit
 window: null

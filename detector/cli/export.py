@@ -10,7 +10,8 @@ from typing import Any, Literal
 from detector.errors import DetectorError
 from detector.evaluation.metrics import score
 from detector.evaluation.runner import SplitRunner
-from detector.inference.backends import OnnxBackend
+from detector.inference.exported import OnnxBackend
+from detector.inference.runtimes import in_onnxruntime
 from detector.interop import int8, onnx
 from detector.interop.published import open_checkpoint
 from detector.interop.to_darknet import export_darknet
@@ -36,6 +37,7 @@ class Keys(Architecture):
     format: Literal["onnx", "darknet"]
     precision: Literal["fp32", "int8"]
     nms: bool
+    bare: bool
 
 
 def main(command: Command) -> None:
@@ -50,9 +52,11 @@ def main(command: Command) -> None:
             log.info("Wrote %s", ", ".join(map(str, export_darknet(model, folder))))
         log.info("Feed it RGB from 0 to 1, fitted to its input by: %s", model.preprocessing.resize)
         return
-    network = _in_int8(model, checkpoint, settings, output) if in_int8 else onnx.export_network(model)
+    network = _in_int8(model, checkpoint, settings, output) if in_int8 else onnx.export_network(model, settings.bare)
     path = output.create() / "model.onnx"
-    onnx.write(onnx.framed(network, model, model.postprocessing, settings.nms), path)
+    onnx.write(
+        onnx.finished(network, model, model.postprocessing, checkpoint["about"], settings.nms, settings.bare), path
+    )
     log.info("Wrote %s", path)
 
 
@@ -77,17 +81,17 @@ def _in_int8(model: Detector, checkpoint: Checkpoint, settings: Settings, output
     data = build(settings.data)
     splits = data.load("train", "eval") if data.can_train else data.load("eval") * 2
     calibration, test = splits[0], splits[1].with_classes(model.classes)
-    networks = {"fp32": onnx.export_network(model)}
+    networks = {"fp32": onnx.export_network(model, settings.bare)}
     networks["int8"] = int8.quantize(networks["fp32"], model, calibration)
 
     # A threshold that suits an application would hide the low scores that mAP counts.
     threshold = checkpoint["settings"]["model"]["postprocessing"]["score_threshold"]
     postprocessing, scores = replace(model.postprocessing, score_threshold=threshold), {}
     for name, network in networks.items():
-        backend = OnnxBackend(onnx.framed(network, model, postprocessing).SerializeToString())
-        with closing(SplitRunner(backend, test)) as runner:
-            metrics = score(test, runner.detect())
-        scores[name] = {key: metrics[key] for key in ("voc07_map", "voc_map")}
+        graph = onnx.finished(network, model, postprocessing, {}, bare=settings.bare).SerializeToString()
+        with closing(SplitRunner(OnnxBackend(in_onnxruntime(graph)), test)) as runner:
+            metrics = score(test, runner.detect(), coco=True)
+        scores[name] = {key: metrics[key] for key in ("voc07_map", "voc_map", "coco_ap50", "coco_ap")}
     for key, before in scores["fp32"].items():
         log.info("%s on %s: %.4f in fp32, %.4f in int8", key, test.name, before, scores["int8"][key])
     write_whole(output.create() / SCORES_FILE, json.dumps({"split": test.name, **scores}, indent=1))

@@ -1,12 +1,13 @@
-"""What turns a batch of images into detections: a model in torch, or its exported graph in onnxruntime."""
+"""What turns a batch of images into detections: a model in torch here, and its exported graph in exported.py."""
 
-import json
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any, Protocol
+from functools import lru_cache
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -36,6 +37,8 @@ class Backend(Protocol):
     device: torch.device
     batch_size: int
     pixel_range: PixelRange | None  # To read images with.
+    classes: list[str]
+    sizings: list[Sizing | None]  # How each image of the last batch was resized.
 
     @property
     def prepare(self) -> Callable[[np.ndarray], np.ndarray]:
@@ -63,7 +66,7 @@ class TorchBackend(Backend):
         self.batch_size = batch_size or (for_gpu if self.device.type == "cuda" else 1)
         self._tensors, self._frozen_at, self._network = [*model.parameters(), *model.buffers()], [-1], model
         self._reported: set[str] = set()
-        self.sizings: list[Sizing | None] = []  # How each image of the last batch was resized.
+        self.classes, self.sizings = model.classes, []
 
     @property
     def prepare(self) -> Callable[[np.ndarray], np.ndarray]:
@@ -76,23 +79,23 @@ class TorchBackend(Backend):
             versions = [0 if tensor.is_inference() else tensor._version for tensor in self._tensors]
             if versions != self._frozen_at:
                 self._frozen_at, self._network = versions, freeze(self.model, self.precision)
-        model, parts = self.model, []
+        model, parts, original = self.model, [], lru_cache(maxsize=1)(original)
         self.sizings = sizings = [model.scale.sizing_of(size, model.preprocessing) for size in image_sizes]
-        if rows := [row for row, sizing in enumerate(sizings) if sizing != "pixels"]:
-            boxes, scores = self._candidates(inputs if len(rows) == len(inputs) else inputs[rows])
-        for row in [row for row, sizing in enumerate(sizings) if sizing != "image"]:
-            image = original(row)
-            if sizings[row] is None:
-                own = slice(rows.index(row), rows.index(row) + 1)
-                sizings[row] = self._try_both(image, boxes[own], scores[own])
-                if sizings[row] == "image":
-                    continue
-                scores[own] = 0
-            found = self._at_learnt_zoom(image, model.postprocessing)
-            parts.append(found._replace(images=found.images + row))
-        if rows:
+        by_input_size = defaultdict(list)
+        for row, size in enumerate(model.preprocessing.input_sizes(image_sizes).tolist()):
+            if sizings[row] != "pixels":
+                by_input_size[*size].append(row)
+        for (width, height), rows in by_input_size.items():
+            boxes, scores = self._candidates((inputs if len(rows) == len(inputs) else inputs[rows])[:, :height, :width])
+            for place, row in enumerate(rows):
+                sizings[row] = sizings[row] or self._try_both(original(row), boxes[place, None], scores[place, None])
+                if sizings[row] == "pixels":
+                    scores[place] = 0
             found = self._select(boxes, scores, model.preprocessing, image_sizes[rows], model.postprocessing)
             parts.append(found._replace(images=np.array(rows)[found.images]))
+        for row in [row for row, sizing in enumerate(sizings) if sizing == "pixels"]:
+            found = self._at_learnt_zoom(original(row), model.postprocessing)
+            parts.append(found._replace(images=found.images + row))
         found = Detections.concatenate(parts)
         return found.select(found.images.argsort(kind="stable"))
 
@@ -155,22 +158,3 @@ class TorchBackend(Backend):
             self._reported.add(name)
             limit = getattr(self.model.postprocessing, name)
             log.warning("Objects are lost to the limit model.postprocessing.%s=%d. Raise it.", name, limit)
-
-
-class OnnxBackend(Backend):
-    """`graph` is the content of an exported file with NMS. It resizes images itself, so they go in one at a time."""
-
-    device, batch_size = torch.device("cpu"), 1
-    prepare: Any = staticmethod(np.asarray)
-
-    def __init__(self, graph: bytes) -> None:
-        import onnxruntime
-
-        self._session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
-        levels = json.loads(self._session.get_modelmeta().custom_metadata_map.get("pixel_range", "null"))
-        self.pixel_range = levels and tuple(levels)
-
-    def __call__(self, inputs: Tensor, image_sizes: np.ndarray, original: Original) -> Detections:
-        boxes, scores, labels, counts = self._session.run(None, {"images": inputs.numpy()})
-        is_real = np.arange(scores.shape[1]) < counts[:, None]  # The rest is padding.
-        return Detections(is_real.nonzero()[0], boxes[is_real], scores[is_real], labels[is_real])

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import nms
 
+from detector.inference.voting import voted_boxes
 from detector.models.detector import Postprocessing
 from detector.structures import Detections
 
@@ -32,7 +33,9 @@ def select_detections(boxes: Tensor, scores: Tensor, settings: Postprocessing) -
         done = exhausted | (survives.sum(dim=1) >= settings.max_per_image)
         reported = survives & done[:, None] & (survives.cumsum(dim=1) <= settings.max_per_image)
         row, rank = reported.nonzero(as_tuple=True)
-        columns = pending[row], candidates[row, rank], values[row, rank], labels[row, rank]
+        columns = [pending[row], candidates[row, rank], values[row, rank], labels[row, rank]]
+        if settings.voters:
+            columns[1] = voted_boxes(*columns, boxes, scores, settings.voters)
         parts.append(Detections(*(column.cpu().numpy() for column in columns)))
         pending, depth = pending[~done], 4 * depth
     found = Detections.concatenate(parts)

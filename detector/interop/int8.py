@@ -54,7 +54,7 @@ def _calibration_batches(model: Detector, index: DatasetIndex) -> Iterator[dict[
     with progress("Calibrating", len(images)) as advance:
         for image in images.tolist():
             pixels = read_image(index.paths[image], index.orientations[image], model.preprocessing.pixel_range)
-            yield {"pixels": model.usual_preprocessing.prepare(pixels)[None].astype(np.float32)}
+            yield {"pixels": model.usual_preprocessing.prepare(pixels).transpose(2, 0, 1)[None].astype(np.float32)}
             advance(1)
 
 

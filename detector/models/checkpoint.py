@@ -54,6 +54,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
     if path.is_dir():
         raise DetectorError(f"{path} is a folder. Name a checkpoint in it, such as {path / 'last.pt'}.")
     advice = "`python -m detector convert` makes one from the weights of Darknet, ssd.pytorch or torchvision."
+    if path.suffix == ".onnx":
+        raise DetectorError(f"{path} is an export, which only `predict`, `eval` and `load` take. Name its checkpoint.")
     if path.suffix == ".weights":
         raise DetectorError(f"{path} is not a checkpoint. {advice}")
     checkpoint = read_torch_file(path)

@@ -37,12 +37,13 @@ class Postprocessing:
     max_per_image: PositiveInt
     max_per_class: PositiveInt | None = None  # Counted before NMS.
     clip_first: bool = False  # Clip boxes to the input before NMS, as torchvision does. Caffe and Darknet clip after.
+    voters: PositiveInt | None = None  # So many of an image's best boxes refine those that NMS keeps.
 
     def for_area(self, inputs: float) -> "Postprocessing":
         """With limits that suit an image as large as so many inputs."""
         times = math.ceil(inputs)
-        per_class = self.max_per_class and times * self.max_per_class
-        return replace(self, max_per_image=times * self.max_per_image, max_per_class=per_class)
+        limits: dict[str, Any] = {name: getattr(self, name) for name in ("max_per_image", "max_per_class", "voters")}
+        return replace(self, **{name: limit and times * limit for name, limit in limits.items()})
 
 
 class TrainingBoxes(NamedTuple):
@@ -192,6 +193,8 @@ class Detector(nn.Module):
         """Runs the same weights on inputs of this size from now on, in tiles if they are larger than `tile`."""
         self.preprocessing = replace(self.preprocessing, size=size)
         tile_wh = width_height([*map(min, width_height(size), width_height(tile or size))])
+        if self.preprocessing.resize == "fit" and (tile_wh != width_height(size) or self.head.has_fixed_input):
+            self.preprocessing = replace(self.preprocessing, resize="letterbox")  # An export needs one size for these.
         if tile_wh != self.tile_wh:
             self.tile_wh = tile_wh
             growth = [new / old for new, old in zip(tile_wh, self.trained_wh, strict=True)]

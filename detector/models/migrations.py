@@ -91,6 +91,7 @@ def _from_format_2(checkpoint: dict[str, Any]) -> dict[str, Any]:
     # Keys that came later are given the values under which the run was trained.
     later: dict[str, Any] = dict.fromkeys(["model.zoom", "model.zoom_range", "model.pixel_range"])
     later |= {"model.scale": "auto", "model.sized_by": "image", "model.shrinks": []}
+    later["model.postprocessing.voters"] = None
     settings = settings.with_values(later | ({"loader.max_background": None} if "loader" in settings else {}))
     return checkpoint | {"settings": settings.to_dict()}
 

@@ -187,7 +187,7 @@ def int8(bench: Bench) -> Result:
     twin, settings = peers.torchvision_twin(model), replace(model.postprocessing, score_threshold=0.25)
     twin.score_thresh = settings.score_threshold
     network = quantize(onnx.export_network(model), model, first_images(bench.test_split, 4))
-    session = onnxruntime.InferenceSession(onnx.framed(network, model, settings).SerializeToString())
+    session = onnxruntime.InferenceSession(onnx.finished(network, model, settings, {}).SerializeToString())
     rates = bench.rates(
         len(paths),
         ours=lambda: [session.run(None, {"images": read_image(path)[None]}) for path in paths],

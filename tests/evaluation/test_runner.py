@@ -9,7 +9,9 @@ import pytest
 import torch
 
 from detector.evaluation.runner import SplitRunner
-from detector.inference.backends import OnnxBackend, TorchBackend
+from detector.inference.backends import TorchBackend
+from detector.inference.exported import OnnxBackend
+from detector.inference.runtimes import in_onnxruntime
 from tests.datasets.exports import custom
 from tests.helpers import model_of, write, write_picture
 
@@ -38,7 +40,7 @@ def index(tmp_path):
 
 
 def test_an_exported_graph_gets_each_image_whole_and_loses_its_padding(index):
-    backend = OnnxBackend(onnx.parser.parse_model(SHAPE_AS_A_BOX).SerializeToString())
+    backend = OnnxBackend(in_onnxruntime(onnx.parser.parse_model(SHAPE_AS_A_BOX).SerializeToString()))
     with closing(SplitRunner(backend, index, workers=0)) as runner:
         found = runner.detect()
     assert found.boxes.tolist() == [[1, height, width, 3] for width, height in SIZES]

@@ -25,3 +25,4 @@ model:
     nms_threshold: 0.45
     max_per_class: null # It counts candidates before NMS, of which one object has dozens.
     max_per_image: auto
+    voters: 1000

@@ -27,6 +27,7 @@ model:
     nms_threshold: 0.45
     max_per_class: null
     max_per_image: auto
+    voters: 1000
 
 fitting:
   min_detections: 1000
