@@ -5,8 +5,8 @@ defaults:
 
 data:
   _target_: detector.datasets.discovery.custom.Custom
-  root: null # Your folder, or its data.yaml.
-  format: auto # voc, coco, yolo, labelme or cvat
+  root: null # Your folder, its data.yaml, or a zip of it.
+  format: auto # voc, coco, yolo, csv, labelme, cvat or label-studio
   train: null # The splits to train on, such as [train,val]. null: found in the data.
   val: null # The splits that choose best.pt and the score threshold.
   eval: null # The splits that give the final score; `all` is every image.

@@ -85,8 +85,8 @@ def settle_sizes(images: Sequence[LabelledImage], others: Iterable[LabelledImage
 
 
 def _two_sizes(image: LabelledImage) -> tuple[Size, Size] | None:
-    """The stated size and the real one, if the image has boxes and the two differ by more than rounding."""
-    if image.stated_size and image.objects and image.frame and image.frame[0]:
+    """The stated size and the real one, if the image has boxes in pixels and the two differ by more than rounding."""
+    if image.stated_size and image.objects and not image.in_fractions and image.frame and image.frame[0]:
         with suppress(TypeError, ValueError):
             (width, height), real = map(float, image.stated_size), image.frame[:2]
             if 1 < width < math.inf and 1 < height < math.inf and math.dist((width, height), real) > OVERSHOOT_PIXELS:

@@ -132,6 +132,13 @@ def rotated_bounds(box: Box, degrees: float) -> Box:
     return (x1 + x2 - width) / 2, (y1 + y2 - height) / 2, (x1 + x2 + width) / 2, (y1 + y2 + height) / 2
 
 
+def ellipse_bounds(x: float, y: float, radius_x: float, radius_y: float, degrees: float) -> Box:
+    """The bounds of an ellipse that is turned about its centre."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    reach_x, reach_y = math.hypot(radius_x * cos, radius_y * sin), math.hypot(radius_x * sin, radius_y * cos)
+    return x - reach_x, y - reach_y, x + reach_x, y + reach_y
+
+
 def list_problems(problems: Iterable[Problem]) -> str:
     """One line for each kind of warning, with a count and an example. Errors get a few lines for each kind."""
     kinds = defaultdict(list)

@@ -91,7 +91,7 @@ def test_cvat_tracks_label_the_frames_of_a_video(check):
         ("labelTxt/a.txt", "imagesource:GoogleEarth\n1 2 9 2 9 8 1 8 plane 0\n", "DOTA"),
         ("Label/a.txt", "Dog 1.0 2.0 30.5 40.5\n", "text with class names"),
         ("_annotations.txt", "a.jpg 1,2,30,40,0\n", "Keras"),
-        ("_annotations.csv", "filename,width,height,class,xmin,ymin,xmax,ymax\n", "CSV"),
+        ("_annotations.csv", "a.jpg,16,12,48,36,dog\n", "CSV"),
         ("export.zip", "PK", "unpack any archive"),
     ],
 )

@@ -22,6 +22,7 @@ from detector.datasets.formats import FormatChoice
 from detector.datasets.formats.coco_json import CocoJson
 from detector.datasets.labels import LabelledImage, Labels, Names, Problem, Role, Split, as_list
 from detector.datasets.source import DataSource
+from detector.datasets.zips import is_zip, unpacked
 from detector.errors import DetectorError, suggest
 from detector.names import clean_name, match_names
 from detector.ranges import OpenFraction
@@ -44,14 +45,16 @@ class Custom(DataSource):
         holdout: OpenFraction,
         holdout_seed: int,
     ) -> None:
-        """`root` is a folder, a data.yaml, an obj.data or, for scoring, one COCO file. None means found in the data."""
+        """`root` is a folder, a zip, a data.yaml, an obj.data or, to score, a COCO file. None: found in the data."""
         if root is None:
             raise DetectorError("data=custom needs data.root=FOLDER.")
         self.root = Path(root).expanduser().absolute()
         if not self.root.exists():
             raise DetectorError(f"data.root is {self.root}, which does not exist.")
-        if self.root.is_file() and self.root.suffix.lower() not in (".json", *declarations.SUFFIXES):
-            raise DetectorError(f"data.root must be a folder, a data.yaml, an obj.data or a COCO file: {self.root}.")
+        if self.root.is_file() and self.root.suffix.lower() not in (".zip", ".json", *declarations.SUFFIXES):
+            raise DetectorError(
+                f"data.root must be a folder, a zip, a data.yaml, an obj.data or a COCO file: {self.root}."
+            )
         self.format = None if format == "auto" else format
         given: dict[Role, Names | None] = {"train": train, "val": val, "eval": eval}
         self.names = {role: as_list(names) for role, names in given.items() if names is not None}
@@ -68,8 +71,7 @@ class Custom(DataSource):
         if not self.can_train:
             return self._read_lone_file(roles, needs_images)
         # 1. List every file.
-        declaration = None if self.root.is_dir() else Declaration.read(self.root, must_describe_data=True)
-        home = declaration.home() if declaration else self.root
+        home, declaration = _home_of(self.root)
         contents = Contents(Folder(home, complete=True))
         label_files = LabelFiles(contents.finder)
 
@@ -188,9 +190,19 @@ class Custom(DataSource):
 def image_files(root: Path) -> list[str]:
     """Every image of the data set that has this `data.root`, labelled or not. There are none if it is gone."""
     with suppress(DetectorError, OSError):
-        folder = Folder(root if root.is_dir() else Declaration.read(root, must_describe_data=True).home())
+        folder = Folder(_home_of(root)[0])
         return [*map(folder.path, sorted(folder.images))]
     return []
+
+
+def _home_of(root: Path) -> tuple[Path, Declaration | None]:
+    """The folder that a `data.root` stands for, and the declaration, if it names one."""
+    if is_zip(root):
+        return unpacked(root), None
+    if root.is_dir():
+        return root, None
+    declaration = Declaration.read(root, must_describe_data=True)
+    return declaration.home(), declaration
 
 
 def _in_order(split: Split, root: Path) -> Split:

@@ -50,14 +50,14 @@ class LabelFiles:
         """The format to read: the declared one, or else the one that the folder holds."""
         root, readable = self.folder.root, [name for name in FORMATS if name in self.certain]
         foreign = [name for name in self.certain if name not in FORMATS]
-        exports = [name for name, format in FORMATS.items() if not format.is_native]
+        exports = [name for name, format in FORMATS.items() if format.rank == 0]
         advice = f"Export them as {' or '.join(FORMATS[name].title for name in exports)}"
         if foreign and not readable:
             example = self.certain[foreign[0]][0]
             raise DetectorError(f"{root} holds labels as {foreign[0]} ({example}), which cannot be read. {advice}.")
         if declared and (self.of(declared) or not readable):
             return FORMATS[declared]
-        found = [name for name in readable if name in exports] or readable
+        found = [name for name in readable if FORMATS[name].rank == min(FORMATS[other].rank for other in readable)]
         found = found or [name for name in exports if name in self.likely] or list(self.stray)
         examples = " and ".join(f"{name} ({(self.of(name) or self.stray[name])[0]})" for name in found)
         if declared:
@@ -68,7 +68,8 @@ class LabelFiles:
         if not found:
             others = [files[0] for files in sorted(self.folder.files.values(), key=len, reverse=True) if files]
             seen = ", ".join([counted(len(self.folder.images), "image"), *others[:3]])
-            raise DetectorError(f"{root} has no readable labels. {advice}, and unpack any archive. It holds {seen}.")
+            advice += ", and unpack any archive or give it as data.root=FILE.zip"
+            raise DetectorError(f"{root} has no readable labels. {advice}. It holds {seen}.")
         return FORMATS[found[0]]
 
     def _format_of_all(self, files: list[str]) -> str | None:

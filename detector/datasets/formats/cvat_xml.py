@@ -7,7 +7,16 @@ from lxml.etree import _Element as Element
 
 from detector.datasets.formats.interface import FilePerSet, Locate
 from detector.datasets.formats.voc_xml import parse_xml
-from detector.datasets.labels import Box, LabelledImage, Problem, Split, bounds, real_classes, rotated_bounds
+from detector.datasets.labels import (
+    Box,
+    LabelledImage,
+    Problem,
+    Split,
+    bounds,
+    ellipse_bounds,
+    real_classes,
+    rotated_bounds,
+)
 from detector.names import clean_name
 
 MAX_XML_BYTES = 512 << 20
@@ -17,7 +26,7 @@ _WITHOUT_AREA = ("tag", "points", "skeleton", "polyline")
 class CvatXml(FilePerSet):
     name, title, suffix = "cvat", "CVAT's XML", ".xml"
     sign = r"<annotations[\s>].*<(image|track|meta)[\s>]"
-    is_native = True
+    rank = 1
 
     def read(self, file: str, locate: Locate, problems: list[Problem]) -> tuple[list[Split], list[str]]:
         root = parse_xml(file, MAX_XML_BYTES)
@@ -86,7 +95,5 @@ def _box(shape: Element) -> Box | None:
         return x, y, x + width, y + height
     if shape.tag == "ellipse":
         x, y, radius_x, radius_y = numbers("cx", "cy", "rx", "ry")
-        cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-        reach_x, reach_y = math.hypot(radius_x * cos, radius_y * sin), math.hypot(radius_x * sin, radius_y * cos)
-        return x - reach_x, y - reach_y, x + reach_x, y + reach_y
+        return ellipse_bounds(x, y, radius_x, radius_y, degrees)
     return None

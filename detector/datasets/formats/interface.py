@@ -34,7 +34,7 @@ class Format(ABC):
     suffix: str
     sign: str  # A pattern that the start of such a file holds.
     usual_stem = ""  # With this pattern, a broken file of such a name, or of a split's, is reported.
-    is_native = False  # A tool's own files give way to what they have been converted to, if a folder holds both.
+    rank = 0  # Of the formats in a folder, the lowest is read: a tool's own files give way to what it exported.
     numbers_classes = False  # Then a `Legend` names them. Rows of bare numbers are labels only if an image fits them.
 
     def recognises(self, start: str, path: Path) -> bool:

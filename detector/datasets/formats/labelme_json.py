@@ -17,7 +17,7 @@ _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 class LabelMeJson(FilePerImage):
     name, title, suffix = "labelme", "LabelMe's JSON", ".json"
     sign = r'\A\s*\{.*?"(shapes"\s*:\s*\[|imageData"\s*:)'
-    is_native = True
+    rank = 1
 
     def read(self, images: list[LabelledImage], legend: Legend, problems: list[Problem]) -> list[LabelledImage]:
         for image in images:
