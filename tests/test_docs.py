@@ -117,7 +117,7 @@ def test_each_example_is_fitted_as_our_own_parts_are(own, mine, tmp_path):
 
 
 def test_python_page(quick, monkeypatch):
-    training, ssd, yolo = blocks("python.md", "python")
+    training, ssd, yolo, _tracking = blocks("python.md", "python")
     train = detector.train
     monkeypatch.setattr(detector, "train", lambda *overrides: train(*overrides, *quick[1:]), raising=False)
     exec(training, names := {})

@@ -7,6 +7,7 @@ from detector.datasets.formats import LabelFormat
 from detector.errors import DetectorError
 from detector.inference.drawings import DRAWINGS_FOLDER
 from detector.inference.labels import DATASET_FOLDER, labelled_dataset
+from detector.inference.live import stop_requests
 from detector.inference.media import DETECTIONS_FILE, MediaRun
 from detector.inference.predictor import Predictor
 from detector.inference.sources import find_sources
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 class Keys(Architecture):
     threshold: Fraction
+    stride: PositiveInt
     draw: bool
     labels: LabelFormat | None
     batch_size: PositiveInt | None
@@ -35,7 +37,7 @@ class Keys(Architecture):
 
 def main(command: Command) -> None:
     if (source := first_needs(command).source) is None:
-        raise DetectorError("Name an image, a folder, a glob or a video with source=.")
+        raise DetectorError("Name an image, a folder, a glob, a video, a camera or a stream with source=.")
     sources, (checkpoint, settings) = find_sources(str(source)), _open(command)
     format = settings.labels
     files = [DETECTIONS_FILE, *[DRAWINGS_FOLDER] * settings.draw, *[DATASET_FOLDER] * bool(format)]
@@ -44,11 +46,13 @@ def main(command: Command) -> None:
     levels = settings.model.pixel_range
     with (
         output.writing() as folder,
+        # Files can be read again, so an interrupt keeps their earlier results instead.
+        stop_requests() if sources[0].feed else nullcontext() as stop,
         labelled_dataset(folder / DATASET_FOLDER, format, predictor.classes, levels)
         if format
         else nullcontext() as labels,
     ):
-        media = MediaRun(predictor, folder, settings.draw, labels)
+        media = MediaRun(predictor, folder, settings.draw, labels, settings.stride, stop)
         media.run(sources)
     passed_over = f" {media.failures} files could not be read." if media.failures else ""
     objects, images = counted(media.objects, "object"), counted(media.frames, "image")

@@ -12,6 +12,7 @@ import numpy as np
 
 from detector.errors import DetectorError
 from detector.images import ImageError, ImageSource
+from detector.inference.live import Feed, feed_of
 from detector.inference.sources import find_sources
 from detector.inference.video import VideoError, VideoReader, is_video
 
@@ -40,6 +41,8 @@ class Input(NamedTuple):
 
 
 def single_image(source: Any) -> Input:
+    if isinstance(source, str) and (feed := feed_of(source)):
+        raise DetectorError(f"{feed} is read as a video, and not as one image. Pass it to `predictor.stream`.")
     if not isinstance(source, str | os.PathLike):
         return Input(source)
     path = Path(source).expanduser()
@@ -52,25 +55,36 @@ def single_image(source: Any) -> Input:
     return Input(path, Origin(path))
 
 
-def inputs_of(source: Any) -> Iterator[Input]:
-    if isinstance(source, str | os.PathLike):
+def inputs_of(source: Any, stride: int = 1) -> Iterator[Input]:
+    """`stride` applies to each video, and not to images."""
+    if feed := feed_of(source):
+        yield from _frames(feed, stride)
+    elif isinstance(source, str | os.PathLike):
         files = find_sources(os.fspath(source))
         for file in files:
-            yield from _in_file(file.path, is_one_of_many=len(files) > 1)
+            yield from _in_file(file.path, stride, is_one_of_many=len(files) > 1)
     elif _is_one_image(source):
         yield Input(source)
     else:
         for item in source:
-            is_path = isinstance(item, str | os.PathLike)
-            yield from _in_file(Path(item).expanduser(), is_one_of_many=False) if is_path else [Input(item)]
+            if not isinstance(item, str | os.PathLike):
+                yield Input(item)
+            elif feed := feed_of(item):
+                yield from _frames(feed, stride)
+            else:
+                yield from _in_file(Path(item).expanduser(), stride, is_one_of_many=False)
 
 
-def _in_file(path: Path, is_one_of_many: bool) -> Iterator[Input]:
+def _frames(video: Path | Feed, stride: int) -> Iterator[Input]:
+    for frame in VideoReader(video, stride):
+        yield Input(frame.pixels, Origin(video if isinstance(video, Path) else None, frame.number))
+
+
+def _in_file(path: Path, stride: int, is_one_of_many: bool) -> Iterator[Input]:
     file = Input(path, Origin(path), is_one_of_many)
     if is_video(path):
         with file.reading():
-            for frame in VideoReader(path):
-                yield Input(frame.pixels, Origin(path, frame.number))
+            yield from _frames(path, stride)
     else:
         yield file
 

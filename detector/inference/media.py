@@ -4,8 +4,9 @@ import json
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from itertools import batched
+from itertools import batched, takewhile
 from pathlib import Path
+from threading import Event
 from typing import Any, NamedTuple
 
 from detector.drawing import as_jpeg
@@ -37,7 +38,17 @@ class _Picture(NamedTuple):
 class MediaRun:
     """One pass over some files. A file that cannot be read is named and passed over."""
 
-    def __init__(self, predictor: Predictor, folder: Path, draw: bool, labels: LabelWriter | None) -> None:
+    def __init__(
+        self,
+        predictor: Predictor,
+        folder: Path,
+        draw: bool,
+        labels: LabelWriter | None,
+        stride: int = 1,
+        stop: Event | None = None,
+    ) -> None:
+        """Once `stop` is set, a video ends as if it had no more frames."""
+        self.stride, self.stop = stride, stop or Event()
         self.predictor, self.folder, self.draw, self.labels = predictor, folder, draw, labels
         self.failures = self.frames = self.objects = 0
 
@@ -51,7 +62,7 @@ class MediaRun:
                 file.write(b",\n" if number else b"\n")
                 file.write(json.dumps(record).encode())
             if not self.frames:
-                raise DetectorError(f"{sources[0].path} could not be read, and nor could any other source.")
+                raise DetectorError(f"{sources[0].place} could not be read, and nor could any other source.")
             file.write(b"\n]\n")
             file.flush()  # A full disk must show before the drawings are replaced.
 
@@ -95,17 +106,21 @@ class MediaRun:
         def prepare(frame: Frame) -> _Picture:
             return _Picture(source, self.predictor.prepare(frame.pixels), frame)
 
-        video, milliseconds = VideoReader(source.path), 0
+        video, milliseconds = VideoReader(source.place, self.stride), 0
+        frames = takewhile(lambda _: not self.stop.is_set(), video)
+        if source.feed:
+            log.info("Reading %s. Ctrl-C stops, and keeps the results.", source.feed)
         with (
             video_writer(self._drawings.path_for(source)) if self.draw else nullcontext() as write,
             progress(source.name, round(1000 * video.stated_seconds) or None) as advance,
         ):
-            for picture, found in self._predict(map_ahead(prepare, video)):
+            for picture, found in self._predict(map_ahead(prepare, frames)):
                 frame = picture.frame
                 assert frame
                 if write:
                     write(frame._replace(pixels=found.draw(frame.pixels)))
-                advance(round(1000 * frame.time) - milliseconds)
+                if video.stated_seconds:  # A feed has no percentage to show.
+                    advance(round(1000 * frame.time) - milliseconds)
                 milliseconds = round(1000 * frame.time)
                 yield self._record(picture, found)
 
@@ -120,4 +135,4 @@ class MediaRun:
         detections = [{"class": name, "score": round(score, 6), "box": box} for name, score, box in rows]
         when = {"frame": frame.number, "time": round(float(frame.time), 6)} if frame else {}
         width, height = picture.prepared.image_size
-        return {"file": str(source.path), **when, "width": width, "height": height, "detections": detections}
+        return {"file": str(source.place), **when, "width": width, "height": height, "detections": detections}

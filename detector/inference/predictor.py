@@ -9,9 +9,11 @@ from typing import NamedTuple, overload
 import numpy as np
 import torch
 
+from detector.errors import DetectorError
 from detector.images import ImageSource, as_image
 from detector.inference.backends import TorchBackend
 from detector.inference.inputs import Input, Origin, inputs_of, single_image
+from detector.inference.live import feed_of
 from detector.inference.prediction import Prediction
 from detector.models.detector import Detector
 from detector.runtime.devices import Precision, choose_device
@@ -43,12 +45,20 @@ class Predictor:
             return list(self._predict(map_ahead(self._prepare_input, map(single_image, images))))
         return next(self._predict([self._prepare_input(single_image(images))]))
 
-    def stream(self, source: ImageSource | PathLike[str] | Iterable[ImageSource]) -> Iterator[Prediction]:
+    def stream(
+        self, source: ImageSource | PathLike[str] | int | Iterable[ImageSource], stride: int = 1
+    ) -> Iterator[Prediction]:
         """A Prediction for each image or frame of a video, a folder, a glob, or an iterable of images and videos.
 
-        They are read ahead and batched, in flat memory.
+        They are read ahead and batched, in flat memory. The frames of a camera's number or a stream's URL are
+        answered one by one as they come. Of a video, one frame in `stride` is used.
         """
-        return self._predict(map_ahead(self._prepare_input, inputs_of(source)))
+        if not isinstance(stride, int | np.integer) or stride < 1:
+            raise DetectorError(f"stride must be a whole number of 1 or more, not {stride!r}.")
+        inputs = inputs_of(source, int(stride))
+        if feed_of(source):
+            return (found for input in inputs for found in self._predict([self._prepare_input(input)]))
+        return self._predict(map_ahead(self._prepare_input, inputs))
 
     def _prepare_input(self, input: Input) -> tuple[Prepared, Origin] | None:
         with input.reading():

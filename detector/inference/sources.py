@@ -1,4 +1,4 @@
-"""Finding the images and videos that a path, a folder or a glob stands for."""
+"""Finding the images and videos that a path, a folder, a glob or a URL stands for."""
 
 import glob
 import logging
@@ -10,6 +10,7 @@ from typing import NamedTuple
 from detector.datasets.discovery.folder import OUTPUT_MARKER, Folder
 from detector.errors import DetectorError
 from detector.images import IMAGE_SUFFIXES, UNREADABLE_SUFFIXES
+from detector.inference.live import Feed, feed_of
 from detector.inference.video import is_video
 from detector.runtime.makers import read_makers
 
@@ -22,13 +23,20 @@ class Source(NamedTuple):
     path: Path
     name: str  # Relative to what the sources have in common.
     is_video: bool
+    feed: Feed | None = None  # Then `path` and `name` only serve to name its outputs.
+
+    @property
+    def place(self) -> Path | Feed:
+        return self.feed or self.path
 
 
 def find_sources(source: str) -> list[Source]:
-    """Returns a file, or the images and videos in a folder or a glob. Files of other types are named in warnings.
+    """Returns a file, a feed, or the images and videos in a folder or a glob. Other files are named in warnings.
 
     What our verbs wrote is left out, unless `source` names it.
     """
+    if feed := feed_of(source):
+        return [Source(Path(feed.stem), feed.stem, is_video=True, feed=feed)]
     path = Path(source).expanduser()
     if path.is_file():
         return [Source(path, path.name, is_video(path))]

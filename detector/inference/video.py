@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from detector.errors import DetectorError
+from detector.inference.live import TIMEOUT_SECONDS, Feed
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +36,12 @@ class Frame(NamedTuple):
     pixels: np.ndarray  # (H, W, 3) RGB uint8, turned as it is displayed.
     number: int
     time: Fraction  # Seconds since the first frame.
-    duration: Fraction  # Seconds.
+    duration: Fraction  # Seconds, with those of the frames that a stride passes over.
     pixel_aspect: Fraction  # The width of a pixel over its height.
 
 
 class VideoError(DetectorError):
-    """No frame of a file can be read."""
+    """No frame of a video can be read."""
 
 
 def is_video(path: Path) -> bool:
@@ -52,43 +53,48 @@ def is_video(path: Path) -> bool:
 
 
 class VideoReader:
-    """A file's frames. Those that decode are used, and a warning says if others were lost."""
+    """Every `stride`th frame of a file or a feed. Those that decode are used, and a warning tells of the rest."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self._av = path, _import_av()
-        self._unreadable = VideoError(f"{path}: the video is corrupt, or its codec is not supported")
+    def __init__(self, source: Path | Feed, stride: int = 1) -> None:
+        self.source, self.stride, self._av = source, stride, _import_av()
+        self._unreadable = VideoError(f"{source}: the video is corrupt, or its codec is not supported")
         try:
             # An absolute path, because FFmpeg takes `name:` at the start for a protocol.
-            self._container = self._av.open(str(path.absolute()))
+            self._container = (
+                source.open(self._av) if isinstance(source, Feed) else self._av.open(str(source.absolute()))
+            )
         except self._av.FFmpegError as error:
-            if isinstance(error, FileNotFoundError | PermissionError):
-                raise VideoError(f"{path}: the video cannot be read ({error.strerror})") from None
+            # The error's own text has a feed's whole URL.
+            if isinstance(source, Feed) or isinstance(error, FileNotFoundError | PermissionError):
+                raise VideoError(f"{source}: the video cannot be read ({self._cause(error)})") from None
             raise self._unreadable from error
         self._stream = self._container.streams.best("video")
         if self._stream is None or self._stream.codec_context is None:
             self._container.close()
             raise self._unreadable
-        self._stream.codec_context.thread_type = "AUTO"
+        # Decoding several frames at once is faster, but delays each.
+        self._stream.codec_context.thread_type = "SLICE" if isinstance(source, Feed) else "AUTO"
         self._usual_duration = 1 / Fraction(self._stream.guessed_rate or DEFAULT_FPS)
         self.stated_seconds = self._stated_seconds()
 
     def __iter__(self) -> Iterator[Frame]:
-        to_rgb, frame, last_stamp = self._av.video.reformatter.VideoReformatter(), None, None
+        to_rgb, last_stamp = self._av.video.reformatter.VideoReformatter(), None
+        time = duration = Fraction(0)
         with self._container:
             by_decoding_time = self._container.format.name in _DECODING_TIMES_ONLY
             time_base, aspect = Fraction(self._stream.time_base), Fraction(self._stream.sample_aspect_ratio or 1)
             for number, decoded in enumerate(self._decoded()):
                 stamp = decoded.dts if by_decoding_time else decoded.pts
-                if frame is None:
-                    time, (transposed, flipped_axes) = Fraction(0), _display_turn(decoded)
-                else:
-                    gap = Fraction(0) if stamp is None or last_stamp is None else (stamp - last_stamp) * time_base
-                    time = frame.time + (gap if 0 < gap <= MAX_GAP_SECONDS else frame.duration)
+                if number == 0:
+                    transposed, flipped_axes = _display_turn(decoded)
+                gap = Fraction(0) if stamp is None or last_stamp is None else (stamp - last_stamp) * time_base
+                time += gap if 0 < gap <= MAX_GAP_SECONDS else duration
+                duration, last_stamp = max(decoded.duration, 0) * time_base or self._usual_duration, stamp
+                if number % self.stride:  # It had to be decoded, since later frames build on it.
+                    continue
                 pixels = to_rgb.reformat(decoded, format="rgb24").to_ndarray()
                 pixels = np.ascontiguousarray(np.flip(pixels.swapaxes(0, 1) if transposed else pixels, flipped_axes))
-                duration = max(decoded.duration, 0) * time_base or self._usual_duration
-                frame, last_stamp = Frame(pixels, number, time, duration, 1 / aspect if transposed else aspect), stamp
-                yield frame
+                yield Frame(pixels, number, time, duration * self.stride, 1 / aspect if transposed else aspect)
 
     def _decoded(self) -> Iterator[Any]:
         frames, is_damaged, start, end = 0, False, 0.0, 0.0
@@ -107,17 +113,23 @@ class VideoReader:
         if not frames:
             raise self._unreadable
         if end - start + 2 * self._usual_duration < 0.95 * self.stated_seconds:
-            log.warning("%s states %.1f s, but only %.1f s could be read.", self.path, self.stated_seconds, end - start)
+            log.warning(
+                "%s states %.1f s, but only %.1f s could be read.", self.source, self.stated_seconds, end - start
+            )
         elif is_damaged:
-            log.warning("%s is damaged, and some of its frames could not be read.", self.path)
+            log.warning("%s is damaged, and some of its frames could not be read.", self.source)
 
     def _packets(self) -> Iterator[Any]:
         """Ends with None, which asks the decoder for the frames that it still holds."""
         try:
             yield from self._container.demux()
         except self._av.FFmpegError as error:
-            log.warning("%s could not be read to its end: %s.", self.path, error.strerror)
+            log.warning("%s could not be read to its end: %s.", self.source, self._cause(error))
         yield None
+
+    def _cause(self, error: Any) -> str:
+        timed_out = isinstance(error, self._av.ExitError)
+        return f"nothing came for {TIMEOUT_SECONDS} seconds" if timed_out else error.strerror
 
     def _stated_seconds(self) -> float:
         """Returns 0 if the file does not say. For an AVI that is cut short, only its count of frames still tells."""
