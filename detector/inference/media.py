@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from itertools import batched, takewhile
+from itertools import batched
 from pathlib import Path
 from threading import Event
 from typing import Any, NamedTuple
@@ -47,8 +47,8 @@ class MediaRun:
         stride: int = 1,
         stop: Event | None = None,
     ) -> None:
-        """Once `stop` is set, a video ends as if it had no more frames."""
-        self.stride, self.stop = stride, stop or Event()
+        """`stride` and `stop` are those of `VideoReader`."""
+        self.stride, self.stop = stride, stop
         self.predictor, self.folder, self.draw, self.labels = predictor, folder, draw, labels
         self.failures = self.frames = self.objects = 0
 
@@ -106,15 +106,14 @@ class MediaRun:
         def prepare(frame: Frame) -> _Picture:
             return _Picture(source, self.predictor.prepare(frame.pixels), frame)
 
-        video, milliseconds = VideoReader(source.place, self.stride), 0
-        frames = takewhile(lambda _: not self.stop.is_set(), video)
+        video, milliseconds = VideoReader(source.place, self.stride, self.stop), 0
         if source.feed:
             log.info("Reading %s. Ctrl-C stops, and keeps the results.", source.feed)
         with (
             video_writer(self._drawings.path_for(source)) if self.draw else nullcontext() as write,
             progress(source.name, round(1000 * video.stated_seconds) or None) as advance,
         ):
-            for picture, found in self._predict(map_ahead(prepare, frames)):
+            for picture, found in self._predict(map_ahead(prepare, video)):
                 frame = picture.frame
                 assert frame
                 if write:

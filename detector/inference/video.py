@@ -5,7 +5,9 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
+from itertools import takewhile
 from pathlib import Path
+from threading import Event
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,8 +57,9 @@ def is_video(path: Path) -> bool:
 class VideoReader:
     """Every `stride`th frame of a file or a feed. Those that decode are used, and a warning tells of the rest."""
 
-    def __init__(self, source: Path | Feed, stride: int = 1) -> None:
-        self.source, self.stride, self._av = source, stride, _import_av()
+    def __init__(self, source: Path | Feed, stride: int = 1, stop: Event | None = None) -> None:
+        """Once `stop` is set, the video ends as if it had no more frames."""
+        self.source, self.stride, self._stop, self._av = source, stride, stop or Event(), _import_av()
         self._unreadable = VideoError(f"{source}: the video is corrupt, or its codec is not supported")
         try:
             # An absolute path, because FFmpeg takes `name:` at the start for a protocol.
@@ -110,6 +113,8 @@ class VideoReader:
                     decoded, is_damaged = [], True
                 frames += len(decoded)
                 yield from decoded
+        if self._stop.is_set():
+            return
         if not frames:
             raise self._unreadable
         if end - start + 2 * self._usual_duration < 0.95 * self.stated_seconds:
@@ -122,7 +127,8 @@ class VideoReader:
     def _packets(self) -> Iterator[Any]:
         """Ends with None, which asks the decoder for the frames that it still holds."""
         try:
-            yield from self._container.demux()
+            # Asked at each packet, since a feed may go on sending sound with no pictures.
+            yield from takewhile(lambda _: not self._stop.is_set(), self._container.demux())
         except self._av.FFmpegError as error:
             log.warning("%s could not be read to its end: %s.", self.source, self._cause(error))
         yield None

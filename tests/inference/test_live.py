@@ -22,6 +22,7 @@ from detector.inference import live
 from detector.inference.live import feed_of
 from detector.inference.prediction import Prediction
 from detector.inference.predictor import Predictor
+from detector.inference.video import VideoReader
 from tests.datasets.folders import encoded, scene
 from tests.helpers import REPOSITORY, before_call, cli, mistake
 from tests.inference.clips import write_clip
@@ -104,6 +105,14 @@ def test_a_stream_that_falls_silent_keeps_the_results(host, monkeypatch):
     printed = cli(*PREDICT, f"source=http://admin:hunter2@{host}/150", "stride=50", "draw=false")
     assert [record["frame"] for record in records()] == [0, 50, 100]
     assert "could not be read to its end: nothing came" in printed
+
+
+def test_a_stop_does_not_wait_for_the_next_frame(host):
+    stop = threading.Event()
+    frames = iter(VideoReader(feed_of(f"http://admin:hunter2@{host}/"), stride=10**9, stop=stop))
+    next(frames)
+    stop.set()
+    assert not [*frames]
 
 
 def test_a_wrong_password_is_not_shown(host):

@@ -13,7 +13,8 @@ FORMS: tuple[Form, ...] = ("xyxy", "xywh", "cxcywh")
 _IMAGE = (
     "filename imagefilename imagefile imagename imgname fname",
     "filepath imagepath imgpath path",
-    "file image img imageid imgid",
+    "file image img",
+    "imageid imgid",
     "frame",
     "id",
 )

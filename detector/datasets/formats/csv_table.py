@@ -105,7 +105,7 @@ def _read_rows(file: str) -> tuple[list[str], Columns, list[_Row]]:
         if not cells[columns.others["image"]]:
             raise LabelError(f"line {line} names no image")
         if any("\n" in cells[number] for number in columns.others.values()):
-            raise LabelError(f"a quotation mark is not closed, on line {line} or above")
+            raise LabelError(f"a name has a line break, or a quotation mark is not closed: on line {line} or above")
         box = [cells[number] for number in columns.box]
         if len(box) == 1:
             box = re.findall(r"[^][(),;\s]+", box[0])

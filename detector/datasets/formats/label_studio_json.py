@@ -1,6 +1,7 @@
 """Label Studio's own exports, JSON and JSON-MIN, whose coordinates are percentages of the image."""
 
 import math
+import os
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -76,12 +77,8 @@ def _find_image(data: dict[str, Any], locate: Locate) -> str:
     names = [addresses["image"] if "image" in addresses else names[0]]
     if uploaded := _UPLOADED.search(names[0]):  # An upload gains a prefix, and its spaces become underscores.
         names += [uploaded[1], uploaded[1].replace("_", " ")]
-    paths = []
-    for name in names:
-        paths.append(locate(name, ""))
-        if Path(paths[-1]).exists():
-            return paths[-1]
-    return paths[len(paths) // 2]  # To be reported as missing, under the name that its owner knows.
+    paths = (locate(name, "") for name in names)
+    return next(filter(os.path.exists, paths), None) or locate(names[0], "")
 
 
 def _path_in(address: str) -> str:
