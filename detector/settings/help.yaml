@@ -39,7 +39,8 @@ predict: |
     detector predict checkpoint=runs/NAME/last.pt source=photos/ threshold=0.4
 
     checkpoint=NAME      or a published one: ssd300-coco, yolov2-coco, yolov2-voc, yolov2-tiny-coco, yolov2-tiny-voc
-    source=PATH          an image, a video, a folder or a quoted glob
+    source=PATH          an image, a video, a folder or a quoted glob; or a camera's number or a stream's URL, until Ctrl-C
+    stride=5             use one frame in five of a video
     threshold=0.25       the score that a box must exceed
     labels=yolo          or voc, coco, yolo-flat, yolo-cvat: also write dataset/, to correct and train on
     draw=false           write detections.json alone

@@ -21,6 +21,8 @@ from detector.settings.resolving import resolve
 
 def sweep[Outcome](command: Command, job: Callable[[Command], Outcome], default_folder: Path) -> list[Outcome]:
     """Each job gets a numbered folder within output_dir."""
+    if "://" in command.typed.get("source", ""):
+        raise DetectorError("A sweep logs and stores its arguments, so it takes no stream's URL. Run each on its own.")
     if "output_dir" not in command.typed:
         command = command.with_paths(output_dir=default_folder)
     hydra = Hydra(command.verb, config_loader(command))

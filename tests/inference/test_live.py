@@ -153,6 +153,11 @@ def test_other_protocols_are_refused():
     )
 
 
+def test_a_sweep_would_store_the_url(host):
+    assert "takes no stream's URL" in mistake(*PREDICT, "-m", f"source=http://admin:hunter2@{host}/1", "stride=1,2")
+    assert not [*Path().iterdir()]
+
+
 def test_the_example_of_counting(monkeypatch):
     pytest.importorskip("trackers")
 
