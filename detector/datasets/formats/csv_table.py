@@ -67,7 +67,7 @@ class CsvTable(FilePerSet):
             if row.box:
                 boxed.append((row, image))
         if boxed:
-            _add_objects(*zip(*boxed, strict=True), columns.forms, [header[number] for number in columns.box])
+            _add_objects(boxed, columns.forms, [header[number] for number in columns.box])
         return [Split(name, [*images.values()]) for name, images in subsets.items()] or [Split("", [])], []
 
 
@@ -132,10 +132,9 @@ def _numbers(rows: Sequence[_Row]) -> np.ndarray:
     return numbers
 
 
-def _add_objects(
-    rows: Sequence[_Row], images: Sequence[LabelledImage], forms: Sequence[Form], names: list[str]
-) -> None:
-    """`images` holds each row's image, and `names` are those of the box's columns."""
+def _add_objects(boxed: list[tuple[_Row, LabelledImage]], forms: Sequence[Form], names: list[str]) -> None:
+    """`names` are those of the box's columns."""
+    rows, images = zip(*boxed, strict=True)
     numbers = _numbers(rows)
     in_fractions = bool((abs(np.nan_to_num(numbers)) <= MAX_FRACTION).all() and np.nan_to_num(numbers % 1).any())
     stated = np.array([[_side(row.cells.get(key, "")) for key in ("width", "height")] for row in rows])
@@ -148,7 +147,7 @@ def _add_objects(
         log.info("In %s, a box is read as %s.", images[0].label_file, _MEANINGS[form])
 
     for row, image, box, size in zip(rows, images, _corners(numbers, form).tolist(), stated.tolist(), strict=True):
-        image.in_fractions, image.stated_size = in_fractions, tuple(size) if sum(size) > 0 else None
+        image.in_fractions, image.stated_size = in_fractions, (size[0], size[1]) if sum(size) > 0 else None
         # Open Images writes -1 for a flag that is not known.
         flags = [FLAGS.get(row.cells.get(key, "").lower().removesuffix(".0").replace("-1", "0")) for key in _FLAG_KEYS]
         difficult, crowd = flags
