@@ -13,3 +13,6 @@ data:
   classes: null # The classes to use, in order. null: all, sorted by name.
   holdout: 0.2 # The share to score on, if the data has no split for it.
   holdout_seed: 0
+
+evaluation:
+  best_by: coco_ap # mAP50-95. On a few images VOC's 11-point AP moves in jumps, and stops rising early.

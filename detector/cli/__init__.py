@@ -10,13 +10,15 @@ import os
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
-from detector.cli.failures import explain, explained
+from detector.cli.failures import explained
+from detector.cli.jobs import Failure, attempt
 from detector.errors import DetectorError, suggest
-from detector.reports.results import Result, comparison
+from detector.reports.results import Result
 from detector.runtime.memory import never_collected
 from detector.runtime.ranks import current_process
 from detector.settings.command import Command
@@ -65,14 +67,15 @@ def run(verb: str) -> None:
         elif verb == "eval" and len(paths := _checkpoints(command)) > 1:
             folder = Path(first_needs(command).output_dir or folder)
             jobs = [command.with_paths(checkpoint=path, output_dir=folder / str(n)) for n, path in enumerate(paths)]
-            _compare([_job_among_others(job) for job in jobs])
+            with _log_to_console():
+                _compare(_verb_module(jobs[0]).score_together(jobs))
         else:
             _job(command.with_paths(checkpoint=paths[0]) if verb == "eval" and paths else command)
 
 
 def _job(command: Command) -> Result | None:
     module = _verb_module(command)
-    with importlib.import_module("detector.runtime.logs").log_to_console():
+    with _log_to_console():
         result = module.main(replace(command, started=STARTED))
         if result and result.stopped_by:
             module.leave(result.stopped_by)
@@ -87,21 +90,22 @@ def _verb_module(command: Command) -> ModuleType:
         return importlib.import_module(f"detector.cli.{command.verb}")
 
 
-def _job_among_others(command: Command) -> Result | str | None:
-    """A failure becomes its message, so that the other jobs still run."""
-    try:
-        return _job(command)
-    except Exception as error:
-        if (message := explain(error)) is None or current_process().ranks > 1:
-            raise
-        print(f"Error: {message}", file=sys.stderr)
-        return f"{' '.join(command.overrides)}\n  {message}"
+def _log_to_console() -> AbstractContextManager[None]:
+    from detector.runtime.logs import log_to_console
+
+    return log_to_console()
 
 
-def _compare(outcomes: Sequence[Result | str | None]) -> None:
+def _job_among_others(command: Command) -> Result | Failure | None:
+    return attempt(command, lambda: _job(command))
+
+
+def _compare(outcomes: Sequence[Result | Failure | None]) -> None:
+    from detector.reports.comparison import comparison
+
     if (results := [outcome for outcome in outcomes if isinstance(outcome, Result)]) and current_process().is_main:
         print(comparison(results))
-    if failures := [outcome for outcome in outcomes if isinstance(outcome, str)]:
+    if failures := [outcome.message for outcome in outcomes if isinstance(outcome, Failure)]:
         raise DetectorError("\n".join([f"{len(failures)} of {len(outcomes)} jobs failed:", *failures]))
 
 

@@ -17,6 +17,7 @@ from detector.evaluation.coco_ids import written_image_ids
 from detector.runtime.files import write_whole
 from detector.structures import Detections
 
+Figures = dict[str, float | None]
 FIGURES = (
     "coco_ap", "coco_ap50", "coco_ap75", "coco_ap_small", "coco_ap_medium", "coco_ap_large",
     "coco_ar1", "coco_ar10", "coco_ar100", "coco_ar_small", "coco_ar_medium", "coco_ar_large",
@@ -24,10 +25,8 @@ FIGURES = (
 STANDARD_LIMIT = 100  # Detections of one class in one image.
 
 
-def coco_scores(
-    index: DatasetIndex, detections: Detections, backend: str = "auto"
-) -> tuple[dict[str, float | None], list[float | None]]:
-    """Returns the twelve figures, and each class's AP. None stands where there is no object to score.
+def coco_scores(index: DatasetIndex, detections: Detections, backend: str = "auto") -> tuple[Figures, list[Figures]]:
+    """Returns the twelve figures, and each class's APs. None stands where there is no object to score.
 
     COCO's limit of 100 detections would cap recall in more crowded images. If the data has such an image the limit
     is lifted, and `coco_ar100` is the recall with none.
@@ -38,8 +37,7 @@ def coco_scores(
     COCO = import_module("hotcoco" if fast else "pycocotools.coco").COCO
     COCOeval = import_module("hotcoco" if fast else "pycocotools.cocoeval").COCOeval
 
-    # Equal scores are ranked by image id, so the images are numbered in the order of their own ids.
-    image_ids = index.coco_ids.argsort(kind="stable").argsort() + 1
+    image_ids = ranks_by_id(index) + 1
 
     def data_set(images: np.ndarray, boxes: np.ndarray, labels: np.ndarray, **columns: np.ndarray) -> Any:
         # Built directly, with ids from 1: loadRes fails on no detections, and an id of 0 counts as no match.
@@ -55,13 +53,11 @@ def coco_scores(
         return coco
 
     images, boxes, scores, labels = detections
-    most_objects = np.bincount(index.box_images * len(index.classes) + index.labels).max(initial=0)
-    limit = STANDARD_LIMIT if most_objects <= STANDARD_LIMIT else max(len(scores), STANDARD_LIMIT)
     with contextlib.redirect_stdout(io.StringIO()):
         truths = data_set(index.box_images, index.boxes, index.labels, area=index.areas, iscrowd=index.ignored * 1)
         found = data_set(images, boxes, labels, area=area(boxes), iscrowd=np.zeros_like(labels), score=scores)
         scorer = COCOeval(truths, found, "bbox")
-        scorer.params.maxDets = [1, 10, limit]
+        scorer.params.maxDets = [1, 10, detection_limit(index, detections)]
         scorer.evaluate()
         scorer.accumulate()
 
@@ -71,8 +67,18 @@ def coco_scores(
         precision[..., 0], precision[0, ..., 0], precision[5, ..., 0], *(precision[..., size] for size in (1, 2, 3)),
         *(recall[..., 0, depth] for depth in (0, 1, 2)), *(recall[..., size, 2] for size in (1, 2, 3)),
     ]  # fmt: skip
-    per_class = [_mean(precision[:, :, label, 0]) for label in range(len(index.classes))]
+    per_class = [{"coco_ap": _mean(own), "coco_ap50": _mean(own[0])} for own in np.moveaxis(precision[..., 0], 2, 0)]
     return dict(zip(FIGURES, map(_mean, selections), strict=True)), per_class
+
+
+def ranks_by_id(index: DatasetIndex) -> np.ndarray:
+    """(N,): each image's place in the order of the images' ids, by which COCO ranks equal scores."""
+    return index.coco_ids.argsort(kind="stable").argsort()
+
+
+def detection_limit(index: DatasetIndex, detections: Detections) -> int:
+    most_objects = np.bincount(index.box_images * len(index.classes) + index.labels).max(initial=0)
+    return STANDARD_LIMIT if most_objects <= STANDARD_LIMIT else max(len(detections.scores), STANDARD_LIMIT)
 
 
 def write_coco_results(path: Path, index: DatasetIndex, detections: Detections) -> None:

@@ -1,22 +1,23 @@
-"""Why a score is what it is: kinds of error and their costs, the best threshold, confusions, the worst images."""
+"""Why a score is what it is: kinds of error and their costs, confusions, the worst images."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from detector.datasets.index import DatasetIndex
-from detector.evaluation.voc import IOU_THRESHOLD, Verdicts, class_curves, first_claims, judge, nearest_boxes
+from detector.evaluation.thresholds import point_at, threshold_to_use
+from detector.evaluation.voc import (
+    IOU_THRESHOLD,
+    Verdicts,
+    class_curves,
+    first_claims,
+    joint_curve,
+    judge,
+    nearest_boxes,
+)
 from detector.structures import Detections
 
 NEAR_IOU = 0.1  # Below this a detection is on the background.
-
-
-@dataclass(frozen=True)
-class OperatingPoint:
-    threshold: float
-    precision: float
-    recall: float
-    f1: float
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ class ErrorAnalysis:
         found = verdicts.detections
         self.any_box, self.any_overlap = nearest_boxes(found.boxes, found.images, index.boxes, index.box_images)
         self.wrong = verdicts.counted & ~verdicts.correct
-        self.best = self._operating_point(threshold)
+        self.joint = joint_curve(verdicts, self.objects)
+        self.best = point_at(self.joint, threshold_to_use(self.joint) if threshold is None else threshold)
         self.shown = verdicts.counted & (found.scores >= self.best.threshold)
 
     def kinds(self) -> dict[str, ErrorKind]:
@@ -80,20 +82,6 @@ class ErrorAnalysis:
         wrong_images = self.verdicts.detections.images[self.wrong & self.shown]
         missed_images, count = self.index.box_images[not_found], len(self.index)
         return np.bincount(wrong_images, minlength=count), np.bincount(missed_images, minlength=count)
-
-    def _operating_point(self, threshold: float | None) -> OperatingPoint:
-        """Over all classes together."""
-        counted = self.verdicts.counted
-        scores, hits = self.verdicts.detections.scores[counted], self.verdicts.correct[counted].cumsum()
-        if not len(scores) or scores[0] < (threshold or 0):
-            return OperatingPoint(threshold or 0, 0, 0, 0)
-        taken, total = np.arange(1, len(scores) + 1), self.objects.sum()
-        f1 = 2 * hits / (taken + total)
-        if threshold is None:
-            is_last_of_equals = np.append(scores[1:] < scores[:-1], True)  # No threshold parts equal scores.
-            threshold = float(scores[np.where(is_last_of_equals, f1, -1).argmax()])
-        at = np.count_nonzero(scores >= threshold) - 1
-        return OperatingPoint(threshold, hits[at] / taken[at], hits[at] / total, f1[at])
 
     def _mend(self, rows: np.ndarray, meant: np.ndarray | None) -> Verdicts:
         """Drops these detections, except that the best one after each object that nothing found becomes correct."""

@@ -1,5 +1,6 @@
 """The figures in metrics.json, and their table."""
 
+import hashlib
 import logging
 from typing import Any
 
@@ -12,6 +13,7 @@ from rich.text import Text
 from detector.datasets.index import DatasetIndex
 from detector.errors import DetectorError
 from detector.evaluation.coco import FIGURES, coco_scores
+from detector.evaluation.headlines import HEADLINES, in_order, leading, title
 from detector.evaluation.voc import class_curves, judge
 from detector.structures import Detections
 from detector.text import one_line
@@ -19,13 +21,13 @@ from detector.text import one_line
 log = logging.getLogger(__name__)
 
 Metrics = dict[str, Any]
-HEADLINES = ("voc07_map", "voc_map", "coco_ap", "coco_ap50", "coco_ap75")
-# Each class's figure, the mean that it goes into, and its column's title.
-COLUMNS = (
-    ("voc07_ap", "voc07_map", "VOC07 AP"),
-    ("voc_ap", "voc_map", "VOC AP"),
-    ("coco_ap", "coco_ap", "COCO AP"),
-)
+# For each mean, the key of each class's figure and the title of their column.
+COLUMNS = {
+    "voc07_map": ("voc07_ap", "VOC07 AP"),
+    "voc_map": ("voc_ap", "VOC AP"),
+    "coco_ap50": ("coco_ap50", "AP50"),
+    "coco_ap": ("coco_ap", "AP50-95"),
+}
 
 
 def score(index: DatasetIndex, detections: Detections, coco: bool = False, coco_backend: str = "auto") -> Metrics:
@@ -43,15 +45,22 @@ def score(index: DatasetIndex, detections: Detections, coco: bool = False, coco_
         for name, curve in zip(index.classes, curves, strict=True)
     }
     metrics: Metrics = {
-        mean: float(np.mean([figures[key] for figures in per_class.values() if figures["objects"]]))
-        for key, mean, _ in COLUMNS[:2]
+        mean: float(np.mean([figures[COLUMNS[mean][0]] for figures in per_class.values() if figures["objects"]]))
+        for mean in ("voc07_map", "voc_map")
     }
     if coco:
         figures, class_aps = coco_scores(index, detections, coco_backend)
         metrics |= figures
-        for name, ap in zip(index.classes, class_aps, strict=True):
-            per_class[name]["coco_ap"] = ap
-    return metrics | {"split": index.name, "images": len(index), "per_class": per_class}
+        for name, aps in zip(index.classes, class_aps, strict=True):
+            per_class[name] |= aps
+    return metrics | {"split": index.name, "images": len(index), "scored_on": _digest(index), "per_class": per_class}
+
+
+def _digest(index: DatasetIndex) -> str:
+    """Of the images' names and their labels. A model's list of classes, unlike in `fingerprint`, has no part in it."""
+    names = [*index.ids.tolist(), *(index.classes[label] for label in index.labels.tolist())]
+    arrays = b"".join(array.tobytes() for array in (index.starts, index.boxes, index.ignored))
+    return hashlib.sha256(ascii(names).encode() + arrays).hexdigest()[:12]
 
 
 def restricted(index: DatasetIndex, detections: Detections, kept: np.ndarray) -> tuple[DatasetIndex, Detections]:
@@ -60,7 +69,9 @@ def restricted(index: DatasetIndex, detections: Detections, kept: np.ndarray) ->
     return index.select(kept), found._replace(images=(np.cumsum(kept) - 1)[found.images])
 
 
-def score_without_near_copies(index: DatasetIndex, detections: Detections, coco: bool, coco_backend: str) -> Metrics:
+def score_without_near_copies(
+    index: DatasetIndex, detections: Detections, coco: bool, coco_backend: str, best_by: str
+) -> Metrics:
     """Entries for metrics.json, if the split has near copies of training images: which, and the others' figures."""
     if not index.near_copies:
         return {}
@@ -72,7 +83,8 @@ def score_without_near_copies(index: DatasetIndex, detections: Detections, coco:
         return metrics
     figures = score(rest, found, coco, coco_backend)
     headlines = {name: figures[name] for name in HEADLINES if name in figures}
-    log.warning("%s Without them: %s", finding, ", ".join(f"{k} {format_figure(v)}" for k, v in headlines.items()))
+    shown = (f"{title(name)} {format_figure(figures[name])}" for name in leading(best_by))
+    log.warning("%s Without them: %s", finding, ", ".join(shown))
     return metrics | {"without_near_copies": {"images": len(rest), **headlines}}
 
 
@@ -80,13 +92,19 @@ def format_figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.4f}"
 
 
-def metrics_tables(metrics: Metrics) -> list[Table]:
-    columns = [column for column in COLUMNS if column[1] in metrics]
+def columns_of(metrics: Metrics, best_by: str) -> list[tuple[str, str, str]]:
+    """For a table of the classes: each column's key in `per_class`, that of its mean, and its title."""
+    means = [mean for mean in in_order(best_by) if mean in COLUMNS and mean in metrics]
+    return [(COLUMNS[mean][0], mean, COLUMNS[mean][1]) for mean in means]
+
+
+def metrics_tables(metrics: Metrics, best_by: str) -> list[Table]:
+    columns = columns_of(metrics, best_by)
     table = Table(box=box.SIMPLE, show_footer=True)
     table.add_column("Class", "mAP", overflow="fold")
     table.add_column("Objects", str(sum(row["objects"] for row in metrics["per_class"].values())), justify="right")
-    for _, mean, title in columns:
-        table.add_column(title, format_figure(metrics[mean]), justify="right")
+    for _, mean, heading in columns:
+        table.add_column(heading, format_figure(metrics[mean]), justify="right")
     for name, row in metrics["per_class"].items():
         table.add_row(Text(one_line(name)), str(row["objects"]), *(format_figure(row[key]) for key, _, _ in columns))
     if "coco_ap" not in metrics:

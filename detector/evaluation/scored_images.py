@@ -1,6 +1,7 @@
 """Which images `eval` scores, and which of those are near copies of training images."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -13,13 +14,17 @@ from detector.datasets.discovery.history import History
 from detector.datasets.discovery.holdout import HOLD_OUT, divided, hold_out
 from detector.datasets.index import DatasetIndex
 from detector.datasets.near_copies import originals, thumbnails
+from detector.errors import DetectorError
 from detector.evaluation.metrics import restricted
 from detector.evaluation.result_files import read_detections
 from detector.settings.parts import build
 from detector.settings.value import Settings
 from detector.structures import Detections
+from detector.text import counted
 
 log = logging.getLogger(__name__)
+
+UNSEEN = "unseen by all"
 
 
 def load_for_model(settings: Settings, checkpoint: dict[str, Any]) -> DatasetIndex:
@@ -45,6 +50,33 @@ def load_for_model(settings: Settings, checkpoint: dict[str, Any]) -> DatasetInd
     source.divide = with_hold_out(checkpoint, source.root, partial(history.unseen, training_files=training_files))
     (index,) = source.load("eval")
     return index if source.pool else _with_near_copies(index, training_files())
+
+
+def fair_to_all(splits: Sequence[DatasetIndex], trained_on: Sequence[np.ndarray]) -> list[DatasetIndex]:
+    """Each model's split, cut down to the images that all of them have and that no model was trained on.
+
+    A near copy of a training image stays only if it flatters every model, and is then reported as usual.
+    """
+    first, copies = splits[0], [{*split.near_copies} for split in splits]
+    unseen = first.paths[~np.isin(first.content_digests, np.concatenate(trained_on))].tolist()
+    kept = {*unseen}.intersection(*(split.paths.tolist() for split in splits))
+    kept -= set.union(*copies) - set.intersection(*copies)
+    is_whole = all(len(split) == len(kept) for split in splits)
+    shared = [
+        replace(
+            split.select(np.isin(split.paths, [*kept])),
+            name=split.name if is_whole else UNSEEN,
+            near_copies={path: original for path, original in split.near_copies.items() if path in kept},
+        )
+        for split in splits
+    ]
+    if shared[0].ignored.all():
+        raise DetectorError(
+            f"The models cannot be compared on {first.name}: one or another was trained on each of its labelled "
+            f"images, such as {first.paths[0]}, or on a near copy. Name new images with data=custom data.root=FOLDER."
+        )
+    log.info("Every model is scored on the same %s, which none was trained on.", counted(len(kept), "image"))
+    return shared
 
 
 def load_with_detections(settings: Settings, path: Path) -> tuple[DatasetIndex, Detections]:

@@ -1,5 +1,6 @@
 """Pascal VOC's average precision, for every image and class at once."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -80,20 +81,29 @@ def class_curves(verdicts: Verdicts, objects: np.ndarray) -> list[Curve]:
     return [Curve(found.scores[own], verdicts.correct[own], int(objects[label])) for label, own in enumerate(rows)]
 
 
+def joint_curve(verdicts: Verdicts, objects: np.ndarray) -> Curve:
+    """Of all classes together."""
+    return Curve(verdicts.detections.scores[verdicts.counted], verdicts.correct[verdicts.counted], int(objects.sum()))
+
+
 def nearest_boxes(
     queries: np.ndarray, query_groups: np.ndarray, boxes: np.ndarray, box_groups: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each query, the first box of its group that it overlaps most, and their IoU; -1 and 0 for none."""
-    by_group = np.argsort(box_groups, kind="stable")
-    counts = np.bincount(box_groups, minlength=query_groups.max(initial=0) + 1)
-    first, count = (counts.cumsum() - counts)[query_groups], counts[query_groups]
     nearest, overlap = np.full(len(queries), -1), np.zeros(len(queries))
-    # Round k compares each query with the k-th box of its group, so memory never grows with the number of pairs.
-    active = np.arange(len(queries))
-    for k in range(count.max(initial=0)):
-        active = active[count[active] > k]
-        candidates = by_group[first[active] + k]
+    for active, candidates in group_pairs(query_groups, box_groups):
         values = iou(queries[active], boxes[candidates])
         better = values > overlap[active]
         nearest[active[better]], overlap[active[better]] = candidates[better], values[better]
     return nearest, overlap
+
+
+def group_pairs(query_groups: np.ndarray, box_groups: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Round k pairs each query with the k-th box of its group, so memory never grows with the number of pairs."""
+    by_group = np.argsort(box_groups, kind="stable")
+    counts = np.bincount(box_groups, minlength=query_groups.max(initial=0) + 1)
+    first, count = (counts.cumsum() - counts)[query_groups], counts[query_groups]
+    active = np.arange(len(query_groups))
+    for k in range(count.max(initial=0)):
+        active = active[count[active] > k]
+        yield active, by_group[first[active] + k]

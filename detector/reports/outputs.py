@@ -6,14 +6,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from detector.datasets.index import DatasetIndex
 from detector.drawing import as_jpeg
 from detector.evaluation.coco import write_coco_results
 from detector.evaluation.devkit import write_devkit
 from detector.evaluation.errors import ErrorAnalysis
+from detector.evaluation.headlines import leading, title
 from detector.evaluation.metrics import Metrics, metrics_tables, score, score_without_near_copies
+from detector.evaluation.resampling import FEWEST_IMAGES, Resampled, intervals, resample, weighted_coco
 from detector.evaluation.suspects import describe, find_suspects
-from detector.ranges import PositiveInt
+from detector.evaluation.thresholds import choose_thresholds
+from detector.images import PixelRange
+from detector.ranges import Fraction, PositiveInt
 from detector.reports.page import Curves, write_report
 from detector.reports.pictures import prediction_sheet
 from detector.runtime.console import render
@@ -38,12 +44,17 @@ class EvaluationSettings:
     coco: bool
     coco_backend: Literal["auto", "pycocotools", "hotcoco"]
     best_by: Literal["voc07_map", "voc_map", "coco_ap", "coco_ap50", "coco_ap75"]
+    precision: Fraction
     report: bool
 
     def score(self, index: DatasetIndex, detections: Detections, final: bool = True) -> Metrics:
-        """COCO's figures are slow, so during training they are computed only if they choose best.pt."""
-        coco = (self.coco and final) or self.best_by.startswith("coco")
-        return score(index, detections, coco, self.coco_backend)
+        """COCO's twelve figures are slow, so during training there are at most the three that may choose best.pt."""
+        by_coco = self.best_by.startswith("coco")
+        metrics = score(index, detections, final and (self.coco or by_coco), self.coco_backend)
+        if by_coco and not final:
+            once_each = weighted_coco(index, detections, np.ones((len(index), 1)))
+            metrics |= {name: values.item() for name, values in once_each.items()}
+        return metrics
 
 
 def subject_of(settings: Settings, source: object) -> str:
@@ -62,16 +73,22 @@ def write_evaluation(
     subject: str = "",
     curves: Curves | None = None,
     from_model: bool = True,
-) -> None:
+    pixel_range: PixelRange | None = None,
+) -> Resampled:
     """All but metrics.json. Detections that were read from files are not written out again.
 
-    `metrics` gains the score without any near copies, and if it has no threshold yet, the best one on these images.
+    `metrics` gains the intervals, the score without any near copies, and if it has no thresholds yet, those that suit
+    these images. Returns the resampled scores, with which models are compared.
     """
-    log.info("%s, %s:\n%s", metrics["split"], counted(metrics["images"], "image"), render(*metrics_tables(metrics)))
-    metrics |= score_without_near_copies(index, detections, "coco_ap" in metrics, settings.coco_backend)
-    analysis = ErrorAnalysis(index, detections, metrics.get("threshold"))
-    metrics["threshold"], chosen_on = analysis.best.threshold, metrics.setdefault("threshold_chosen_on", index.name)
-    log.info("The score threshold with the best F1 on %s is %.3f.", chosen_on, metrics["threshold"])
+    coco, best_by = "coco_ap" in metrics, settings.best_by
+    resampled = resample(index, detections, coco)
+    metrics["intervals"] = intervals(resampled)
+    _log_scores(metrics, best_by)
+    metrics |= score_without_near_copies(index, detections, coco, settings.coco_backend, best_by)
+    if "threshold" not in metrics:
+        metrics |= choose_thresholds(index, detections, settings.precision)
+    _log_thresholds(metrics)
+    analysis = ErrorAnalysis(index, detections, metrics["threshold"])
     suspects = find_suspects(analysis)
     entries = ",\n".join(json.dumps(describe(suspect, analysis)) for suspect in suspects)
     write_whole(folder / SUSPECTS_FILE, f"[\n{entries}\n]\n")
@@ -79,9 +96,34 @@ def write_evaluation(
         write_devkit(folder / "results", index, detections)
         if settings.coco:
             write_coco_results(folder / "results.json", index, detections)
-        write_whole(folder / SHEET_FILE, as_jpeg(prediction_sheet(index, detections, analysis.best.threshold)))
+        sheet = prediction_sheet(index, detections, metrics["threshold"], pixel_range)
+        write_whole(folder / SHEET_FILE, as_jpeg(sheet))
     if settings.report:
-        write_report(folder / REPORT_FILE, analysis, suspects, metrics, curves or {}, subject)
+        write_report(folder / REPORT_FILE, analysis, suspects, metrics, best_by, curves or {}, subject, pixel_range)
+    return resampled
+
+
+def _log_scores(metrics: Metrics, best_by: str) -> None:
+    tables = render(*metrics_tables(metrics, best_by))
+    log.info("%s, %s:\n%s", metrics["split"], counted(metrics["images"], "image"), tables)
+    for name in leading(best_by):
+        log.info("%s is %.4f, with a 95%% interval of %.4f to %.4f.", title(name), metrics[name],
+                 *metrics["intervals"][name].values())  # fmt: skip
+    if metrics["images"] < FEWEST_IMAGES:
+        log.info("With fewer than %d images, a score is even less certain than its interval says.", FEWEST_IMAGES)
+
+
+def _log_thresholds(metrics: Metrics) -> None:
+    split, wanted = metrics["threshold_chosen_on"], metrics["thresholds"]["for_precision"]
+    if metrics["thresholds"]["best_f1"]["overall"] is None:
+        log.info("No detection on %s is correct, so the score threshold is the usual %g.", split, metrics["threshold"])
+        return
+    log.info("The score threshold with the best F1 on %s is %.3f.", split, metrics["threshold"])
+    if point := wanted["overall"]:
+        log.info("A precision of %g takes %.3f, where the recall is %.2f.", wanted["wanted"], point["threshold"],
+                 point["recall"])  # fmt: skip
+    else:
+        log.info("No threshold gives a precision of %g.", wanted["wanted"])
 
 
 def write_metrics(folder: Path, metrics: Metrics) -> None:

@@ -11,7 +11,8 @@ from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
 from detector.drawing import draw_boxes, tile
-from detector.evaluation.metrics import HEADLINES, Metrics
+from detector.evaluation.headlines import HEADLINES
+from detector.evaluation.metrics import Metrics
 from detector.runtime.console import SECONDS_BETWEEN_LINES, console
 from detector.settings.value import Settings, plain
 from detector.structures import Batch

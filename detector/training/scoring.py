@@ -5,9 +5,9 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from detector.datasets.index import DatasetIndex
-from detector.evaluation.errors import ErrorAnalysis
 from detector.evaluation.metrics import Metrics, count_trained_on
 from detector.evaluation.runner import SplitRunner
+from detector.evaluation.thresholds import choose_thresholds
 from detector.inference.backends import TorchBackend
 from detector.models.detector import Detector
 from detector.reports.outputs import EvaluationSettings, subject_of, write_evaluation
@@ -68,8 +68,7 @@ class Scoring:
             return {}
         metrics = metrics | {"step": step} | count_trained_on(self.test, folder.trained_on)
         if self.val is not None and self.val is not self.test:
-            threshold = ErrorAnalysis(self.val, watched[0]).best.threshold
-            metrics |= {"threshold": threshold, "threshold_chosen_on": self.val.name}
-        subject = subject_of(model.settings, folder.path / LAST)
-        write_evaluation(folder.path, self.test, found, metrics, self.evaluation, subject, curves)
+            metrics |= choose_thresholds(self.val, watched[0], self.evaluation.precision)
+        subject, levels = subject_of(model.settings, folder.path / LAST), model.preprocessing.pixel_range
+        write_evaluation(folder.path, self.test, found, metrics, self.evaluation, subject, curves, pixel_range=levels)
         return metrics

@@ -23,9 +23,11 @@ from benchmarks import peers
 from benchmarks.common import Bench, Result, first_images, require_same
 from detector.evaluation import metrics
 from detector.evaluation.errors import ErrorAnalysis
+from detector.evaluation.resampling import intervals, resample
 from detector.evaluation.result_files import read_detections
 from detector.evaluation.runner import SplitRunner
 from detector.evaluation.suspects import find_suspects
+from detector.evaluation.thresholds import choose_thresholds
 from detector.images import read_image
 from detector.inference.backends import TorchBackend
 from detector.inference.nms import select_detections
@@ -212,11 +214,15 @@ def report(bench: Bench) -> Result:
 
     def write(path: Path, found: Detections, figures: metrics.Metrics) -> None:
         analysis = ErrorAnalysis(index, found)
-        write_report(path, analysis, find_suspects(analysis), figures, {})
+        write_report(path, analysis, find_suspects(analysis), figures, "voc07_map", {})
+
+    def figures_of(found: Detections) -> metrics.Metrics:
+        spread = intervals(resample(index, found, coco=False))
+        return metrics.score(index, found) | {"intervals": spread} | choose_thresholds(index, found, 0.9)
 
     with tempfile.TemporaryDirectory() as folder:
         writers = {
-            name: partial(write, Path(folder) / "report.html", own, metrics.score(index, own))
+            name: partial(write, Path(folder) / "report.html", own, figures_of(own))
             for name, own in {"few": found, "many": Detections.concatenate([found, *weaker])}.items()
         }
         rates = bench.rates(1, **writers)

@@ -27,7 +27,8 @@ def test_a_sweep_and_its_checkpoints_are_compared_by_what_differs(quick):
     assert [(row["trainer.lr"], row["voc07_map"]) for row in rows] == expected
 
     for number, checkpoints in enumerate(["sweep/*/last.pt", "sweep/0/last.pt,sweep/1/last.pt"]):
-        rows = last_table(cli("eval", f"checkpoint={checkpoints}", f"output_dir=scored{number}"))
+        rows = last_table(printed := cli("eval", f"checkpoint={checkpoints}", f"output_dir=scored{number}"))
+        assert "On the same 11 images" in printed and "noise" in printed
         assert [(row["trainer.lr"], row["voc07_map"]) for row in rows] == expected
         assert [row["checkpoint"] for row in rows] == ["sweep/0/last.pt", "sweep/1/last.pt"]
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import detector
-from detector.evaluation.errors import ErrorAnalysis
+from detector.evaluation.thresholds import choose_thresholds
 from detector.training.scoring import Scoring
 from tests.cli.test_nothing_lost import SMALL
 from tests.helpers import cli, write
@@ -29,7 +29,7 @@ def scored(monkeypatch):
     def recorded(scoring, model, runner, final):
         found, metrics = score(scoring, model, runner, final)
         calls.append((runner.index, found))
-        return found, metrics | {"voc07_map": float(len(calls) == 2)}
+        return found, metrics | {"coco_ap": float(len(calls) == 2)}
 
     monkeypatch.setattr(Scoring, "score", recorded)
     return calls
@@ -40,9 +40,9 @@ def test_val_chooses_and_test_is_scored_once(scored):
     assert [split.name for split, _ in scored] == ["val", "val", "val", "test"]
     assert "Training on train: 6 images" in Path("run/train.log").read_text()
     best = torch.load("run/best.pt")["about"]
-    assert (best["step"], best["chosen_by"]["split"]) == (2, "val")
+    assert (best["step"], best["chosen_by"]["split"], best["chosen_by"]["metric"]) == (2, "val", "coco_ap")
     assert (run.metrics["split"], run.metrics["images"], run.metrics["threshold_chosen_on"]) == ("test", 3, "val")
-    assert run.metrics["threshold"] == ErrorAnalysis(*scored[2]).best.threshold
+    assert run.metrics.items() >= choose_thresholds(*scored[2], 0.9).items()
 
 
 def test_with_no_val_the_best_checkpoint_is_the_last(scored):

@@ -41,7 +41,7 @@ def test_near_copies_are_named_and_the_score_is_given_without_them():
     assert run.metrics["near_copies"] == {
         str(Path("set/val/copy2.png").absolute()): str(Path("set/train/2.png").absolute())
     }
-    assert "Without them: voc07_map" in Path("run/train.log").read_text()
+    assert "Without them: mAP50" in Path("run/train.log").read_text()
     again = detector.evaluate(*SCORING).metrics
     assert (again["near_copies"], again["without_near_copies"]) == (
         run.metrics["near_copies"],
@@ -83,6 +83,29 @@ def test_a_fine_tuned_run_keeps_a_hold_out_that_its_source_has_seen():
     assert run.metrics["images_trained_on"] > 0
     assert scored_names(detector.evaluate(*SCORING)) == scored_names(run)
     assert "is finished" in cli("train", "output_dir=run")
+
+
+def test_two_rounds_are_compared_on_the_images_that_neither_was_trained_on():
+    add("set", range(6))
+    first = detector.train(*TRAINING, "data.holdout=0.5", "output_dir=first")
+    add("more", range(12))
+    second = detector.train(*TRAINING, "data.root=more", "data.holdout=0.5", "data.holdout_seed=1")
+    expected = scored_names(second) - ({*range(6)} - scored_names(first))
+    assert expected < scored_names(second)
+
+    def compared(*arguments):
+        printed = cli("eval", "checkpoint=first/last.pt,run/last.pt", SCORING[1], "output_dir=both", *arguments)
+        return printed, [{e["image_id"] for e in json.loads(Path(f"both/{n}/results.json").read_text())} for n in "01"]
+
+    printed, names = compared()
+    assert names == [expected] * 2 and f"the same {len(expected)} images, which none was trained on" in printed
+    printed, names = compared("data.eval=all")
+    assert names == [{*range(12)}] * 2 and "is not fair" in printed
+    assert "cannot be compared" in cli("eval", "-m", "checkpoint=first/last.pt,run/last.pt", SCORING[1])
+
+    add("seen", [min(scored_names(second) - expected), max({*range(6, 12)} - expected)])
+    message = mistake("eval", "checkpoint=first/last.pt,run/last.pt", "data=custom", "data.root=seen")
+    assert "one or another was trained on each" in message
 
 
 def test_detections_are_scored_on_the_whole_folder_unless_they_are_the_hold_outs():

@@ -35,14 +35,14 @@ def test_every_output_is_written_and_reads_back(backend, tmp_path):
     index = build_index(Split(STEMS[0], images), CLASSES, [])
     found = detections_of([(label % len(STEMS), label, 0.5, BOX) for label in range(len(CLASSES))])
     metrics = score(index, found, coco=True, coco_backend=backend)
-    write_evaluation(tmp_path, index, found, metrics, EvaluationSettings(None, True, backend, "voc07_map", True))
+    write_evaluation(tmp_path, index, found, metrics, EvaluationSettings(None, True, backend, "voc07_map", 0.9, True))
     write_metrics(tmp_path, metrics)
 
     assert json.loads((tmp_path / "metrics.json").read_text("utf-8")) == metrics
     assert len({path.name.casefold() for path in (tmp_path / "results").iterdir()}) == len(CLASSES)
     for again in (read_detections(tmp_path / "results", index), read_detections(tmp_path / "results.json", index)):
         np.testing.assert_equal(tuple(again.select(again.labels.argsort())), tuple(found))
-    table = render(*metrics_tables(metrics))
+    table = render(*metrics_tables(metrics, "voc07_map"))
     assert "two\\nlines" in table
     for text in (table, lxml.html.parse(tmp_path / "report.html").getroot().text_content()):
         assert "\\x1b[2J" in text

@@ -9,7 +9,7 @@ from detector.datasets.indexing import build_index
 from detector.datasets.labels import LabelledImage, Split
 from detector.drawing import class_color
 from detector.inference.prediction import Prediction
-from detector.reports.pictures import draw_close_up, draw_detections, draw_truth
+from detector.reports.pictures import draw_close_up, draw_detections, draw_truth, prediction_sheet
 from detector.structures import Batch, Targets
 from detector.training.logs import sample_sheet
 from tests.helpers import detections_of
@@ -48,3 +48,23 @@ def test_the_box_frames_its_object(picture, size, tmp_path):
     # The caption stands above the box, and may reach past its right side.
     assert abs(outline - bounds_of(solid))[[0, 3]].max() <= 7
     assert abs(np.flatnonzero((drawn[outline[3] - 1] == class_color(0)).all(axis=1))[-1] - bounds_of(solid)[2]) <= 7
+
+
+def index_with(pixels, box, folder):
+    Image.fromarray(pixels).save(path := folder / "a.png")
+    entry = LabelledImage("a", str(path), "", objects=[("x", box, False, False, np.nan)])
+    return build_index(Split("test", [entry]), ["x"], [])
+
+
+@pytest.mark.parametrize("box", [(0, 0, 60, 60), (400, 200, 460, 260)])
+def test_a_close_up_is_filled_by_its_object(box, tmp_path):
+    image = np.zeros((400, 600, 3), np.uint8)
+    image[box[1] : box[3], box[0] : box[2]] = SHADE
+    drawn = draw_close_up(index_with(image, box, tmp_path), detections_of([(0, 0, 0.9, box)]))[0]
+    assert 0.35 < (drawn == SHADE).all(axis=2).mean() < 0.5
+
+
+def test_a_deep_image_is_drawn_as_the_model_sees_it(tmp_path):
+    index = index_with(np.full((300, 300), 1000 + 4 * SHADE, np.uint16), (0, 0, 9, 9), tmp_path)
+    sheet = prediction_sheet(index, detections_of([]), pixel_range=(1000, 1000 + 4 * 255))
+    assert (sheet == SHADE).all(axis=2).mean() > 0.3
