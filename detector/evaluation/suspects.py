@@ -47,13 +47,15 @@ def find_suspects(analysis: ErrorAnalysis) -> list[Suspect]:
 
     # A label vouches that an object is there, so what counts is the class's lead, and not the size of its score.
     lead = (found.scores - support[nearest]) / np.maximum(found.scores + support[nearest], WEAK_EVIDENCE)
+    # A model can be good at one of these and poor at another: finding objects, naming them and framing them.
     on_object = verdicts.counted & (overlap >= IOU_THRESHOLD)
     finds = _is_reliable(analysis, verdicts.counted, verdicts.correct) & analysis.shown
     names = _is_reliable(analysis, on_object, agrees)
     frames = _is_reliable(analysis, verdicts.counted, verdicts.correct & (verdicts.overlap >= LOOSE_IOUS[1]))
+    apart = verdicts.overlap < LOOSE_IOUS[0]  # If not, it may be a poor box for a label of its own class.
     kinds: list[tuple[Kind, np.ndarray, np.ndarray, np.ndarray, np.ndarray]] = [
-        ("missing", missing, found.scores, np.full(len(missing), -1), finds & (verdicts.overlap < LOOSE_IOUS[0])),
-        ("wrong class", wrong_class, lead, nearest, names & (lead >= CLEAR_LEAD)),
+        ("missing", missing, found.scores, np.full(len(missing), -1), finds & apart),
+        ("wrong class", wrong_class, lead, nearest, names & apart & (lead >= CLEAR_LEAD)),
         ("loose box", loose, found.scores * (1 - verdicts.overlap), verdicts.box, finds & frames & ~agrees),
     ]
     suspects = [

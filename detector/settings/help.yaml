@@ -25,7 +25,7 @@ eval: |
 
     python eval.py checkpoint=runs/NAME/last.pt                      on the data that training scored it on
     python eval.py checkpoint=FILE data=custom data.root=my-folder   on other data
-    python eval.py checkpoint=a.pt,b.pt                              several, in one table; or 'runs/*/last.pt'
+    python eval.py checkpoint=a.pt,b.pt                              compared on the same images; or 'runs/*/last.pt'
     python eval.py detections=results.json data=coco                 COCO's or predict's JSON, or a folder of text files
 
     data.eval=val            the split to score on
