@@ -15,6 +15,7 @@ from detector.evaluation.voc import RECALL_LEVELS, judge
 from detector.structures import Detections
 
 Resampled = dict[str, np.ndarray]  # Each score's value (R,) in R resamples; NaN in one that has no objects.
+Share = Callable[[np.ndarray], np.ndarray]
 
 FEWEST_IMAGES = 10  # On fewer, resampling sees too little of the variety of images to tell anything.
 # A large split has a narrow interval, whose ends fewer resamples place as precisely.
@@ -47,7 +48,7 @@ def intervals(resampled: Mapping[str, np.ndarray]) -> dict[str, dict[str, float]
 def weighted_voc(index: DatasetIndex, detections: Detections, weights: np.ndarray) -> Resampled:
     """VOC's two mAPs, with the images counted as often as each column of `weights` (N, R) says."""
     found, _, _, correct, counted = judge(index, detections)
-    shares = [partial(_share_of_levels, RECALL_LEVELS), np.asarray]
+    shares: list[Share] = [partial(_share_of_levels, RECALL_LEVELS), np.asarray]
     eleven_point, by_area = _mean_aps(index, found, correct[None], (counted & ~correct)[None], weights, shares)[0]
     return {"voc07_map": eleven_point, "voc_map": by_area}
 
@@ -64,7 +65,7 @@ def _mean_aps(
     correct: np.ndarray,
     wrong: np.ndarray,
     weights: np.ndarray,
-    shares: list[Callable[[np.ndarray], np.ndarray]],
+    shares: list[Share],
 ) -> np.ndarray:
     """(T, S, R), from the outcomes (T, D) at T IoUs of detections in falling score order.
 

@@ -25,7 +25,7 @@ def comparison(results: Sequence[Result]) -> str:
 
 
 def _findings(results: Sequence[Result]) -> list[str]:
-    if len({result.metrics.get("scored_on") for result in results}) > 1:
+    if len({result.metrics.get("scored_on") for result in results} - {None}) > 1:
         return [
             "These scores are of different images or labels, so they cannot be compared. "
             "`eval checkpoint=A,B`, with no -m, scores models on the same ones."
@@ -71,7 +71,7 @@ def _table(results: Sequence[Result]) -> str:
     keys = [key for key in {key: None for row in rows for key in row} if key != "output_dir"]
     differing = [key for key in keys if any(row.get(key) != rows[0].get(key) for row in rows)]
     differing = [key for key in differing if not _follows_from_choices(key, rows)]
-    names = dict.fromkeys([*(name for row in rows for name in leading(row["evaluation.best_by"])), "coco_ap"])
+    names = dict.fromkeys([*(name for row in rows for name in leading(str(row["evaluation.best_by"]))), "coco_ap"])
     scores = [name for name in names if any(name in result.metrics for result in results)]
 
     table = Table(box=box.SIMPLE, pad_edge=False)
