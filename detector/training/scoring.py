@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from detector.datasets.index import DatasetIndex
-from detector.evaluation.errors import ErrorAnalysis
 from detector.evaluation.metrics import Metrics, count_trained_on
 from detector.evaluation.runner import SplitRunner
+from detector.evaluation.thresholds import choose_thresholds
 from detector.inference.backends import TorchBackend
 from detector.loading.loader import EvaluationBatches
 from detector.models.detector import Detector
@@ -91,8 +91,7 @@ class Scoring:
             return {}
         metrics = metrics | {"step": step} | count_trained_on(self.test, folder.trained_on)
         if self.val is not None and self.val is not self.test:
-            threshold = ErrorAnalysis(self.val, watched[0]).best.threshold
-            metrics |= {"threshold": threshold, "threshold_chosen_on": self.val.name}
-        subject = subject_of(model.settings, folder.path / LAST)
-        write_evaluation(folder.path, self.test, found, metrics, self.evaluation, subject, curves)
+            metrics |= choose_thresholds(self.val, watched[0], self.evaluation.precision)
+        subject, levels = subject_of(model.settings, folder.path / LAST), model.preprocessing.pixel_range
+        write_evaluation(folder.path, self.test, found, metrics, self.evaluation, subject, curves, pixel_range=levels)
         return metrics
