@@ -1,6 +1,7 @@
 defaults:
   - command
   - stored_model
+  - reporting
   - _self_
   - backbone: null # Only for a backbone of your own.
   - recipe: null

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 MIN_PADDED_BOXES, MAX_PADDING_STEP = 8, 64
 MAX_FRACTION = 2  # A box may stick out of its image, but a coordinate beyond this must be in pixels.
 
+USUAL_THRESHOLD = 0.25  # The score that a detection must exceed, where nothing says which suits the model.
+
 
 class Targets(NamedTuple):
     """The true boxes of B images, each padded with zeros to G."""

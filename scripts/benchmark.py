@@ -29,6 +29,7 @@ STAGES = MAIN_STAGES | {
     "predict": inference.predict,
     "int8": inference.int8,
     "report": inference.report,
+    "windows": training.windows,
     "index": indexing.index,
 }
 

@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - /backbone: darknet19
+  - /backbone: ${oc.select:fitted_backbone,darknet19}
   - /model@_global_: ${model/form}/yolov2 # The network: published/yolov2.yaml, or with fit=true, fitted/yolov2.yaml.
   - /recipe: paper
   - optional /family: yolov2 # Recipes adjust themselves to each family of detectors.

@@ -2,11 +2,10 @@
 # For data sets of hundreds or thousands of images.
 defaults:
   - /recipe/shared/short
-  - /recipe@_global_: ${model/form}/finetune # The augmentation and the learning rate.
+  - /recipe@_global_: ${model/form}/finetune # The augmentation, the learning rate and the fewest steps.
   - _self_
 
 recipe:
   batch_size: 8
   epochs: 40
-  steps: 500
   warmup_steps: 100

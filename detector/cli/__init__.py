@@ -30,6 +30,7 @@ VERBS = {
     "train": "train a detector",
     "eval": "score checkpoints, or files of detections",
     "predict": "find objects in images or a video",
+    "info": "show a checkpoint's classes, data, scores and thresholds",
     "check": "summarise a data set and list its problems",
     "anchors": "fit YOLOv2's anchors or SSD's priors to a data set",
     "export": "write a checkpoint as ONNX or as Darknet files",

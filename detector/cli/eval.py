@@ -83,9 +83,9 @@ def _asks_for_training_images(command: Command) -> bool:
 
 
 def _stored_data(command: Command) -> Settings:
-    from detector.interop.published import open_checkpoint
+    from detector.interop.published import open_model
 
-    return open_checkpoint(first_needs(command).checkpoint)["settings"].select(*DATA_KEYS)
+    return open_model(first_needs(command).checkpoint)["settings"].select(*DATA_KEYS)
 
 
 def _load_split(command: Command, data: Settings | None) -> tuple[DatasetIndex, np.ndarray]:
@@ -100,14 +100,12 @@ def _load_split(command: Command, data: Settings | None) -> tuple[DatasetIndex, 
 def _open(command: Command, data: Settings | None = None) -> tuple[dict[str, Any], Settings]:
     """`data` takes the place of the data that the checkpoint names."""
     # Here, so that scoring files does not wait for torch.
-    from detector.interop.published import open_checkpoint
+    from detector.interop.published import open_model, settings_to_run
     from detector.models.stored import for_evaluation
 
-    checkpoint = open_checkpoint(first_needs(command).checkpoint)
+    checkpoint = open_model(first_needs(command).checkpoint)
     stored = checkpoint["settings"].without(*DATA_KEYS).with_values(data.flat()) if data else checkpoint["settings"]
-    settings = resolve(command, for_evaluation(command, stored))
-    check(settings, Keys)
-    return checkpoint, settings
+    return checkpoint, settings_to_run(command, checkpoint, for_evaluation(command, stored), Keys)
 
 
 def _score_files(command: Command) -> Result:
@@ -132,11 +130,12 @@ def _score_checkpoint(command: Command, data: Settings | None = None, split: Dat
     trainer, device = settings.trainer, choose_device(settings.trainer.device)
     with process_group(device):
         output = OutputFolder(command, settings, EVALUATION_FILES)
-        model = restore_model(checkpoint, settings).place(device)
+        backend = checkpoint.get("backend") or TorchBackend(
+            restore_model(checkpoint, settings).place(device), settings.evaluation.batch_size, trainer.precision
+        )
         if split is not None:
             log.info("\nScoring %s", settings.checkpoint)
-        index = (load_for_model(settings, checkpoint) if split is None else split).with_classes(model.classes)
-        backend = TorchBackend(model, settings.evaluation.batch_size, trainer.precision)
+        index = (load_for_model(settings, checkpoint) if split is None else split).with_classes(backend.classes)
         with closing(SplitRunner(backend, index, trainer.workers)) as runner:
             detections = runner.detect()
         scores: tuple[Metrics, Resampled] = {}, {}

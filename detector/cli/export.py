@@ -2,8 +2,10 @@
 
 import json
 import logging
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from typing import Any, Literal
 
@@ -13,7 +15,7 @@ from detector.evaluation.runner import SplitRunner
 from detector.inference.exported import OnnxBackend
 from detector.inference.runtimes import in_onnxruntime
 from detector.interop import int8, onnx
-from detector.interop.published import open_checkpoint
+from detector.interop.published import open_checkpoint, reporting_of
 from detector.interop.to_darknet import export_darknet
 from detector.models import stored
 from detector.models.checkpoint import Checkpoint, restore_model
@@ -38,6 +40,7 @@ class Keys(Architecture):
     precision: Literal["fp32", "int8"]
     nms: bool
     bare: bool
+    one_class: bool
 
 
 def main(command: Command) -> None:
@@ -52,11 +55,16 @@ def main(command: Command) -> None:
             log.info("Wrote %s", ", ".join(map(str, export_darknet(model, folder))))
         log.info("Feed it RGB from 0 to 1, fitted to its input by: %s", model.preprocessing.resize)
         return
-    network = _in_int8(model, checkpoint, settings, output) if in_int8 else onnx.export_network(model, settings.bare)
-    path = output.create() / "model.onnx"
-    onnx.write(
-        onnx.finished(network, model, model.postprocessing, checkpoint["about"], settings.nms, settings.bare), path
+    reporting = reporting_of(command, settings, model.classes, checkpoint)
+    model.postprocessing = replace(
+        model.postprocessing, score_threshold=min(model.postprocessing.score_threshold, *reporting.thresholds)
     )
+    finish = partial(onnx.finished, reporting=reporting, about=checkpoint["about"], bare=settings.bare)
+    network = (
+        _in_int8(model, checkpoint, settings, output, finish) if in_int8 else onnx.export_network(model, settings.bare)
+    )
+    path = output.create() / "model.onnx"
+    onnx.write(finish(network, model, model.postprocessing, nms=settings.nms), path)
     log.info("Wrote %s", path)
 
 
@@ -74,7 +82,9 @@ def _open(command: Command) -> tuple[Checkpoint, Settings]:
     return checkpoint, settings
 
 
-def _in_int8(model: Detector, checkpoint: Checkpoint, settings: Settings, output: OutputFolder) -> Any:
+def _in_int8(
+    model: Detector, checkpoint: Checkpoint, settings: Settings, output: OutputFolder, finish: Callable[..., Any]
+) -> Any:
     """Calibrates on the training split, and says what the rounding costs on the scoring one."""
     if not find_spec("onnxruntime"):
         raise DetectorError("precision=int8 needs onnxruntime: pip install onnxruntime. Python 3.14 has a build of it.")
@@ -88,7 +98,7 @@ def _in_int8(model: Detector, checkpoint: Checkpoint, settings: Settings, output
     threshold = checkpoint["settings"]["model"]["postprocessing"]["score_threshold"]
     postprocessing, scores = replace(model.postprocessing, score_threshold=threshold), {}
     for name, network in networks.items():
-        graph = onnx.finished(network, model, postprocessing, {}, bare=settings.bare).SerializeToString()
+        graph = finish(network, model, postprocessing).SerializeToString()
         with closing(SplitRunner(OnnxBackend(in_onnxruntime(graph)), test)) as runner:
             metrics = score(test, runner.detect(), coco=True)
         scores[name] = {key: metrics[key] for key in ("voc07_map", "voc_map", "coco_ap50", "coco_ap")}

@@ -11,12 +11,11 @@ from detector.inference.live import stop_requests
 from detector.inference.media import DETECTIONS_FILE, MediaRun
 from detector.inference.predictor import Predictor
 from detector.inference.sources import find_sources
-from detector.interop.published import open_checkpoint
+from detector.interop.published import open_model, reporting_of, settings_to_run
 from detector.models.checkpoint import Checkpoint, restore_model
 from detector.models.stored import for_inference
-from detector.ranges import Fraction, PositiveInt
+from detector.ranges import PositiveInt
 from detector.reports.folder import OutputFolder
-from detector.settings.checking import check
 from detector.settings.command import Command
 from detector.settings.keys import Architecture, DeviceKeys
 from detector.settings.resolving import first_needs, resolve
@@ -27,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class Keys(Architecture):
-    threshold: Fraction
+    one_class: bool
     stride: PositiveInt
     draw: bool
     labels: LabelFormat | None
@@ -42,8 +41,10 @@ def main(command: Command) -> None:
     format = settings.labels
     files = [DETECTIONS_FILE, *[DRAWINGS_FOLDER] * settings.draw, *[DATASET_FOLDER] * bool(format)]
     output = OutputFolder(command, settings, files)
-    predictor = Predictor(restore_model(checkpoint, settings), batch_size=settings.batch_size, **settings.trainer)
-    levels = settings.model.pixel_range
+    model = checkpoint.get("backend") or restore_model(checkpoint, settings)
+    reporting = reporting_of(command, settings, model.classes, checkpoint)
+    predictor = Predictor(model, batch_size=settings.batch_size, reporting=reporting, **settings.trainer)
+    levels = predictor.pixel_range
     with (
         output.writing() as folder,
         # Files can be read again, so an interrupt keeps their earlier results instead.
@@ -64,9 +65,5 @@ def settings_of(command: Command) -> Settings:
 
 
 def _open(command: Command) -> tuple[Checkpoint, Settings]:
-    checkpoint = open_checkpoint(first_needs(command).checkpoint)
-    # The stored threshold is the low one that mAP needs.
-    settings = resolve(command, for_inference(checkpoint["settings"]).without("model.postprocessing.score_threshold"))
-    check(settings.select("threshold"), Keys)  # First, so that an error names the key that was typed.
-    check(settings, Keys)
-    return checkpoint, settings
+    checkpoint = open_model(first_needs(command).checkpoint)
+    return checkpoint, settings_to_run(command, checkpoint, for_inference(checkpoint["settings"]), Keys)

@@ -8,9 +8,7 @@ import numpy as np
 
 from detector.datasets.index import DatasetIndex
 from detector.evaluation.voc import Curve, class_curves, joint_curve, judge
-from detector.structures import Detections
-
-USUAL_THRESHOLD = 0.25  # For a model that finds nothing, with which no threshold is better than another.
+from detector.structures import USUAL_THRESHOLD, Detections
 
 
 @dataclass(frozen=True)

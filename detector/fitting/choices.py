@@ -60,7 +60,9 @@ class _Known:
 
     @property
     def deepest_stride(self) -> int:
-        return getattr(locate(self.settings.backbone._target_), "deepest_stride", 32)
+        own = getattr(locate(self.settings.backbone._target_), "deepest_stride", 32)
+        own = min(own, self.settings.fitting.deepest_stride)
+        return min(own, max(self.trained.model.strides)) if self.trained else own  # A checkpoint has no later layers.
 
 
 def fit(settings: Settings, index: DatasetIndex, trained: Settings | None = None) -> Fitted:
@@ -111,7 +113,8 @@ def _zoom(known: _Known) -> Choice:
 def _window(known: _Known) -> Choice:
     if head_class(known.model).has_fixed_input:
         return {"model.window": [*known.usual_wh]}, None
-    window = geometry.choose_window(known.objects, width_height(known.model.size), math.prod(known.usual_wh))
+    least_pixels = math.prod(width_height(known.settings.fitting.window_size or known.usual_wh))
+    window = geometry.choose_window(known.objects, width_height(known.model.size), least_pixels)
     return {"model.window": window}, None
 
 
@@ -140,7 +143,7 @@ def _strides(known: _Known) -> Choice:
 def _priors(known: _Known) -> Choice:
     settings, objects, count = known.settings, known.objects_as_seen, None
     keys = prior_keys(known.model)
-    if known.trained:
+    if known.trained and bool(known.trained.model.neck.channels) == bool(known.model.neck.channels):  # Its head stays.
         kept = {key: known.trained[key] for key in keys}
         settings, count = settings.with_values(kept), len(kept[keys[0]])  # A trained layer has just so many outputs.
         if Coverage.of(settings, known.index).share_uncovered <= MAX_UNCOVERED:
@@ -172,8 +175,8 @@ def _mosaic(known: _Known) -> Choice:
 
 
 def _rates(known: _Known) -> Choice:
-    """A new neck and head have BatchNorm throughout, so Muon can move them fast if it is gentle with the backbone."""
-    if known.settings.recipe.optimizer == "muon" and known.model.neck.channels and not known.trained:
+    """A neck and its head have BatchNorm throughout, so Muon can move them fast if it is gentle with the backbone."""
+    if known.settings.recipe.optimizer == "muon" and known.model.neck.channels:
         return {"recipe.lr": 4e-3, "recipe.usual_weight_rms": 0.1}, None
     return {"recipe.lr": 1e-3, "recipe.usual_weight_rms": None}, None
 

@@ -103,7 +103,7 @@ def choose_size(index: DatasetIndex, usual_pixels: int) -> list[int]:
 
 def choose_window(objects: Objects, size: tuple[int, int], usual_pixels: int) -> list[int]:
     """About as many pixels as the model usually trains on, in a shape that holds the large objects."""
-    pixels = np.clip(objects.large.prod(), usual_pixels, MAX_WINDOW_GROWTH * usual_pixels)
+    pixels = np.clip((objects.large / WINDOW_FILL).prod(), usual_pixels, MAX_WINDOW_GROWTH * usual_pixels)
     least = objects.large * min(1, math.sqrt(pixels / objects.large.prod()))
     width = np.clip(np.sqrt(pixels), least[0], pixels / least[1])
     width = min(max(width, pixels / size[1]), size[0])

@@ -4,7 +4,7 @@ import base64
 import json
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from torch import Tensor
 from detector.errors import DetectorError
 from detector.inference.backends import Backend, Original
 from detector.inference.nms import select_detections
+from detector.inference.reporting import Reporting
 from detector.inference.runtimes import Session, fastest_runtime
 from detector.models.detector import Detector, Postprocessing
 from detector.preprocessing import Preprocessing
@@ -27,7 +28,9 @@ DIGESTS = ("trained_on", "held_out")
 USUAL_POSTPROCESSING = {"score_threshold": 0.01, "nms_threshold": 0.45, "max_per_image": 200}
 
 
-def metadata_of(model: Detector, postprocessing: Postprocessing, about: Mapping[str, Any]) -> dict[str, str]:
+def metadata_of(
+    model: Detector, postprocessing: Postprocessing, reporting: Reporting, about: Mapping[str, Any]
+) -> dict[str, str]:
     """What a graph's user must know, each as JSON. It holds no path."""
     preprocessing = model.preprocessing
     values = {
@@ -35,6 +38,7 @@ def metadata_of(model: Detector, postprocessing: Postprocessing, about: Mapping[
         "pixel_range": preprocessing.pixel_range,
         "preprocessing": {"size": preprocessing.wh, "resize": preprocessing.resize},
         "postprocessing": asdict(postprocessing),
+        "thresholds": reporting.thresholds,
         "data": model.settings.get("choices.data"),
     }
     values |= {key: base64.b64encode(np.asarray(about[key], "<i8")).decode() for key in DIGESTS if key in about}
@@ -52,7 +56,10 @@ def read_export(path: Path) -> dict[str, Any]:
         raise DetectorError(f"{path} names no classes, so `detector export` did not write it.")
     log.info("%s runs in %s, on the CPU.", path, session.runtime)
     backend = OnnxBackend(session)
-    about = {key: np.frombuffer(base64.b64decode(text), "<i8") for key in DIGESTS if (text := backend.stated(key))}
+    about: dict[str, Any] = {
+        key: np.frombuffer(base64.b64decode(text), "<i8") for key in DIGESTS if (text := backend.stated(key))
+    }
+    about |= {"threshold": thresholds} if (thresholds := backend.stated("thresholds")) else {}
     settings = Settings({"choices": {"data": backend.stated("data")}})
     return {"backend": backend, "settings": settings, "about": about, "path": path}
 
@@ -73,9 +80,6 @@ class OnnxBackend(Backend):
     def stated(self, key: str) -> Any:
         return json.loads(self._session.metadata.get(key, "null"))
 
-    def raise_threshold(self, threshold: float) -> None:
-        self.postprocessing = replace(self.postprocessing, score_threshold=threshold)
-
     @property
     def prepare(self) -> Callable[[np.ndarray], np.ndarray]:
         return self._preprocessing.prepare if self._preprocessing else np.asarray
@@ -85,9 +89,8 @@ class OnnxBackend(Backend):
             inputs = inputs.permute(0, 3, 1, 2).contiguous().float()
         boxes, scores, *selected = self._session.run(inputs.numpy())
         if selected:
-            labels, counts = selected
-            is_real = (np.arange(scores.shape[1]) < counts[:, None]) & (scores > self.postprocessing.score_threshold)
-            return Detections(is_real.nonzero()[0], boxes[is_real], scores[is_real], labels[is_real])
+            rows = np.argsort(-scores[0], kind="stable")[: np.count_nonzero(scores)]  # Those past `counts` too.
+            return Detections(np.zeros_like(rows), boxes[0, rows], scores[0, rows], selected[0][0, rows])
         found = select_detections(torch.from_numpy(boxes), torch.from_numpy(scores), self.postprocessing)
         if not self._preprocessing:
             return found

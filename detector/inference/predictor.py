@@ -11,10 +11,12 @@ import torch
 
 from detector.errors import DetectorError
 from detector.images import ImageSource, as_image
-from detector.inference.backends import TorchBackend
+from detector.inference.backends import Backend, TorchBackend
+from detector.inference.exported import OnnxBackend
 from detector.inference.inputs import Input, Origin, inputs_of, single_image
 from detector.inference.live import feed_of
 from detector.inference.prediction import Prediction
+from detector.inference.reporting import Reporting
 from detector.models.detector import Detector
 from detector.runtime.devices import Precision, choose_device
 from detector.runtime.parallel import map_ahead
@@ -28,11 +30,23 @@ class Prepared(NamedTuple):
 
 class Predictor:
     def __init__(
-        self, model: Detector, device: str = "auto", batch_size: int | None = None, precision: Precision = "auto"
+        self,
+        model: Detector | OnnxBackend,
+        device: str = "auto",
+        batch_size: int | None = None,
+        precision: Precision = "auto",
+        reporting: Reporting | None = None,
     ) -> None:
-        self.model = model.place(choose_device(device)).eval()
-        self.classes = model.classes
-        self._backend = TorchBackend(self.model, batch_size, precision)
+        """With no `reporting`, it gives all that the model's own postprocessing keeps."""
+        self._backend: Backend
+        if isinstance(model, Detector):
+            self.model = model.place(choose_device(device)).eval()
+            self._backend = TorchBackend(self.model, batch_size, precision)
+        else:
+            self._backend = model
+        if reporting:  # NMS need not look at what will not be reported.
+            model.postprocessing = replace(model.postprocessing, score_threshold=min(reporting.thresholds))
+        self.classes, self.pixel_range, self._reporting = model.classes, self._backend.pixel_range, reporting
         self.batch_size = self._backend.batch_size
 
     @overload
@@ -76,13 +90,14 @@ class Predictor:
         pixels = torch.from_numpy(np.stack(inputs))
         found = self._backend(pixels, np.stack(image_sizes), lambda row: self.read(originals[row]))
         for number, scale in enumerate(self._backend.sizings):
-            _, boxes, scores, labels = found.select(found.images == number)
+            own = found.select(found.images == number)
+            _, boxes, scores, labels = self._reporting(own) if self._reporting else own
             names = [self.classes[label] for label in labels]
-            yield Prediction(boxes, scores, labels, names, scale=scale, pixel_range=self._backend.pixel_range)
+            yield Prediction(boxes, scores, labels, names, scale=scale, pixel_range=self.pixel_range)
 
     def read(self, source: ImageSource) -> np.ndarray:
         """An image as upright 8-bit RGB, with the brightness that the model knows deeper images by."""
-        return as_image(source, self._backend.pixel_range)
+        return as_image(source, self.pixel_range)
 
     def prepare(self, source: ImageSource) -> Prepared:
         image = self.read(source)

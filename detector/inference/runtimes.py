@@ -1,14 +1,19 @@
 """The libraries that run an ONNX graph on a CPU."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable
+from functools import lru_cache
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from detector.errors import DetectorError
+
+# OpenVINO is a quarter faster on a graph that was compiled for one shape of image, which takes about a second.
+CALLS_WORTH_COMPILING, KEPT_SHAPES = 30, 5
 
 
 class Session(NamedTuple):
@@ -27,9 +32,21 @@ def in_openvino(graph: bytes) -> Session:
     metadata = model.get_rt_info("framework").astype(dict) if model.has_rt_info("framework") else {}
     # Where the processor has bf16, OpenVINO would use it for pixel positions too, which it cannot hold.
     options = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "INFERENCE_PRECISION_HINT": "f32"}
-    compiled = core.compile_model(model, "CPU", options)
-    takes_floats = model.input().element_type.is_real()
-    return Session("OpenVINO", metadata, takes_floats, lambda images: [*compiled(images).values()])
+    calls: Counter[tuple[int, ...]] = Counter()
+
+    @lru_cache(maxsize=KEPT_SHAPES)
+    def compiled(shape: tuple[int, ...] | None) -> Any:
+        shaped = model.clone()
+        if shape:
+            shaped.reshape([*shape])
+        return core.compile_model(shaped, "CPU", options)
+
+    def run(images: np.ndarray) -> list[np.ndarray]:
+        calls[images.shape] += 1
+        is_usual = calls[images.shape] > max(CALLS_WORTH_COMPILING, calls.total() / (KEPT_SHAPES - 1))
+        return [*compiled(images.shape if is_usual and model.is_dynamic() else None)(images).values()]
+
+    return Session("OpenVINO", metadata, model.input().element_type.is_real(), run)
 
 
 def in_onnxruntime(graph: bytes) -> Session:
@@ -42,8 +59,11 @@ def in_onnxruntime(graph: bytes) -> Session:
     return Session("onnxruntime", metadata, takes_floats, lambda images: session.run(None, {"images": images}))
 
 
+RUNTIMES = {"openvino": in_openvino, "onnxruntime": in_onnxruntime}  # By module, fastest first.
+
+
 def fastest_runtime() -> Callable[[bytes], Session]:
-    for name, runtime in {"openvino": in_openvino, "onnxruntime": in_onnxruntime}.items():
+    for name, runtime in RUNTIMES.items():
         if find_spec(name):
             return runtime
     raise DetectorError("An .onnx file needs a runtime: pip install openvino, or onnxruntime.")

@@ -18,6 +18,9 @@ from detector.runtime.console import progress
 
 CALIBRATION_IMAGES = 64
 KINDS = ("Conv", "Relu", "LeakyRelu", "MaxPool", "Add", "Resize", "Concat")  # The operators that are quantized.
+# TensorRT takes only symmetric int8, with biases in floats.
+OPTIONS = {"ActivationSymmetric": True, "QuantizeBias": False}
+OPTIONS |= {"CalibMovingAverage": True, "CalibMovingAverageConstant": 0.1}
 
 
 def quantize(network: Any, model: Detector, index: DatasetIndex) -> Any:
@@ -39,9 +42,9 @@ def quantize(network: Any, model: Detector, index: DatasetIndex) -> Any:
                 Path(folder, "int8.onnx"),
                 images,
                 per_channel=True,
-                nodes_to_quantize=_up_to_the_predictors(network.graph),
-                activation_type=quantization.QuantType.QUInt8,
-                extra_options={"CalibMovingAverage": True, "CalibMovingAverageConstant": 0.1},
+                nodes_to_quantize=_worth_quantizing(network.graph),
+                reduce_range=True,  # With weights of 8 bits, sums overflow on x86 processors that lack VNNI.
+                extra_options=OPTIONS,
             )
             return onnx.load(Path(folder, "int8.onnx"))
     finally:
@@ -56,6 +59,15 @@ def _calibration_batches(model: Detector, index: DatasetIndex) -> Iterator[dict[
             pixels = read_image(index.paths[image], index.orientations[image], model.preprocessing.pixel_range)
             yield {"pixels": model.usual_preprocessing.prepare(pixels).transpose(2, 0, 1)[None].astype(np.float32)}
             advance(1)
+
+
+def _worth_quantizing(graph: Any) -> list[str]:
+    """A backbone of depthwise convolutions is slower in int8 and loses much AP, so only what follows it is taken."""
+    kernels = {weight.name: weight.dims for weight in graph.initializer}
+    shapes = {node.name: kernels.get(node.input[1]) for node in graph.node if node.op_type == "Conv"}
+    if not any(shape and shape[1] == 1 for shape in shapes.values()):
+        return _up_to_the_predictors(graph)
+    return [name for name, shape in shapes.items() if shape and shape[1] > 3 and shape[2] > 1]
 
 
 def _up_to_the_predictors(graph: Any) -> list[str]:

@@ -17,7 +17,8 @@ from torch import Tensor, nn
 
 from detector.errors import DetectorError
 from detector.inference.exported import metadata_of
-from detector.interop.onnx_nms import select_detections
+from detector.inference.reporting import Reporting
+from detector.interop.onnx_nms import reported_first, select_detections
 from detector.interop.onnx_resizing import FLOAT, prepare
 from detector.models.detector import Detector, Postprocessing
 from detector.runtime.files import write_whole
@@ -71,6 +72,7 @@ def finished(
     network: Any,
     model: Detector,
     postprocessing: Postprocessing,
+    reporting: Reporting,
     about: Mapping[str, Any],
     nms: bool = True,
     bare: bool = False,
@@ -92,6 +94,7 @@ def finished(
         outputs = _frame(builder.op, images, graph.inputs.pop(0), boxes, scores, model, postprocessing if nms else None)
     shapes = {"boxes": [batch, rows, 4], "scores": [batch, rows, len(model.classes)]}
     if "labels" in outputs:
+        outputs = reported_first(builder.op, outputs, reporting)
         rows = "K" if model.scale.usual == "pixels" else postprocessing.max_per_image
         shapes = {"boxes": [batch, rows, 4], "scores": [batch, rows], "labels": [batch, rows], "counts": [batch]}
     for name, value in outputs.items():
@@ -102,7 +105,7 @@ def finished(
     passes.RemoveUnusedNodesPass()(whole)
     passes.NameFixPass()(whole)
     passes.ClearMetadataAndDocStringPass()(whole)  # Stack traces, with this machine's paths.
-    whole.metadata_props.update(metadata_of(model, postprocessing, about))
+    whole.metadata_props.update(metadata_of(model, postprocessing, reporting, about))
     passes.CheckerPass()(whole)
     return ir.serde.serialize_model(whole)
 

@@ -1,7 +1,8 @@
-"""`select_detections` in ONNX's operators."""
+"""`select_detections` and `Reporting` in ONNX's operators."""
 
 from typing import Any
 
+from detector.inference.reporting import SAME_OBJECT_IOU, Reporting
 from detector.inference.voting import MIN_IOU, TINY
 from detector.interop.onnx_resizing import FLOAT, INT64
 from detector.models.detector import Postprocessing
@@ -46,14 +47,41 @@ def _voted_boxes(op: Any, found: dict[str, Any], boxes: Any, scores: Any, voters
     boxes, scores = (op.GatherND(each, op.Unsqueeze(best, [2]), batch_dims=1) for each in (boxes, scores))
     scores = op.GatherND(op.Transpose(scores, perm=[0, 2, 1]), op.Unsqueeze(labels, [2]), batch_dims=1)  # (B, K, V)
 
-    # Left, top, right and bottom: each (B, K, 1) for the kept boxes, and (B, 1, V) for the voters.
-    ours = [op.Gather(kept, [side], axis=2) for side in range(4)]
-    theirs = [op.Unsqueeze(op.Gather(boxes, side, axis=2), [1]) for side in range(4)]
-    shared = op.Mul(*(op.Relu(op.Sub(op.Min(ours[n + 2], theirs[n + 2]), op.Max(ours[n], theirs[n]))) for n in (0, 1)))
-    areas = (op.Mul(op.Sub(box[2], box[0]), op.Sub(box[3], box[1])) for box in (ours, theirs))
-    agrees = op.Greater(shared, op.Mul(op.Sub(op.Add(*areas), shared), MIN_IOU))
-
+    agrees = _overlap(op, kept, boxes, MIN_IOU)
     weights, own = op.Mul(op.Mul(scores, scores), op.Cast(agrees, to=FLOAT)), op.Unsqueeze(op.Mul(own, own), [2])
     own = op.Add(own, TINY)
     voted = op.Div(op.Add(op.MatMul(weights, boxes), op.Mul(own, kept)), op.Add(op.ReduceSum(weights, [2]), own))
     return op.Pad(voted, op.Mul(op.Sub(op.Shape(found["scores"], start=1), count), [0, 0, 0, 0, 1, 0]))
+
+
+def reported_first(op: Any, found: dict[str, Any], reporting: Reporting) -> dict[str, Any]:
+    """Moves the detections that are reported to the front, and counts only those. The others are what mAP needs."""
+    scores, labels = found["scores"], found["labels"]
+    passes = op.Greater(scores, op.Gather(op.Constant(value_floats=[*reporting.thresholds]), labels))
+    rows = op.Shape(scores, start=1)
+    if reporting.one_class:
+        # Rows are sorted by score, so only those down to the last that passes can matter.
+        places = op.Range(0, op.Gather(rows, 0), 1)
+        count = op.Add(op.ReduceMax(op.Where(passes, places, 0), keepdims=0), [1])
+        boxes, own_labels, passing = (op.Slice(each, [0], count, [1]) for each in (found["boxes"], labels, passes))
+        places = op.Slice(places, [0], count)
+        is_rival = op.And(op.Unsqueeze(passing, [1]), op.Less(places, op.Unsqueeze(places, [1])))
+        is_rival = op.And(is_rival, op.Not(op.Equal(op.Unsqueeze(own_labels, [1]), op.Unsqueeze(own_labels, [2]))))
+        rivals = op.ReduceSum(
+            op.Cast(op.And(is_rival, _overlap(op, boxes, boxes, SAME_OBJECT_IOU)), to=FLOAT), [2], keepdims=0
+        )
+        passes = op.And(passes, op.Equal(op.Pad(rivals, op.Mul(op.Sub(rows, count), [0, 0, 0, 1])), 0))
+    _, order = op.TopK(op.Where(passes, scores, op.Sub(scores, 2)), rows, _outputs=2)
+    moved = {
+        name: op.GatherND(found[name], op.Unsqueeze(order, [2]), batch_dims=1) for name in ("boxes", "scores", "labels")
+    }
+    return moved | {"counts": op.ReduceSum(op.Cast(passes, to=INT64), [1], keepdims=0)}
+
+
+def _overlap(op: Any, first: Any, second: Any, threshold: float) -> Any:
+    """(B, K, 4) and (B, V, 4) -> (B, K, V): whether their IoU exceeds the threshold."""
+    ours = [op.Gather(first, [side], axis=2) for side in range(4)]
+    theirs = [op.Unsqueeze(op.Gather(second, side, axis=2), [1]) for side in range(4)]
+    shared = op.Mul(*(op.Relu(op.Sub(op.Min(ours[n + 2], theirs[n + 2]), op.Max(ours[n], theirs[n]))) for n in (0, 1)))
+    areas = (op.Mul(op.Sub(box[2], box[0]), op.Sub(box[3], box[1])) for box in (ours, theirs))
+    return op.Greater(shared, op.Mul(op.Sub(op.Add(*areas), shared), threshold))

@@ -3,12 +3,14 @@
 import logging
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from detector.errors import DetectorError
+from detector.inference.exported import read_export
 from detector.inference.predictor import Predictor
+from detector.inference.reporting import Reporting, Threshold
 from detector.interop import from_darknet
 from detector.interop.from_ssd import from_ssd_file
 from detector.models.backbones.base import Backbone
@@ -20,6 +22,10 @@ from detector.models.weights.darknet import read_darknet_floats
 from detector.models.weights.files import weights_folder
 from detector.ranges import Precision
 from detector.runtime.downloads import download, verify_digest
+from detector.settings.checking import check
+from detector.settings.command import Command
+from detector.settings.resolving import resolve
+from detector.settings.value import Settings
 
 log = logging.getLogger(__name__)
 
@@ -64,28 +70,54 @@ def is_published_name(name: object) -> bool:
 
 def load(
     path: str | Path,
-    threshold: float | None = 0.25,
+    threshold: Threshold | None = "stored",
     device: str = "auto",
     batch_size: int | None = None,
     backbone: Backbone | None = None,
     head: type[Head] | None = None,
     precision: Precision = "auto",
     scale: Sizing | None = None,
+    one_class: bool = True,
 ) -> Predictor:
-    """A predictor from a checkpoint, offline.
+    """A predictor from a checkpoint or from one of our .onnx files, offline.
 
-    threshold: the score that a box must exceed; None for the low one that evaluation uses.
+    threshold: the score that a box must exceed: a number, a dictionary by class, "per_class" or "for_precision". By
+        default it is the stored one. None gives every box that evaluation uses.
     backbone: a fresh instance, if the model was trained with a backbone of your own.
     head: the class, if it was trained with a head of your own.
     scale: `image` or `pixels`, to force what `model.scale` would otherwise choose for each image.
+    one_class: whether an object gets only its best class.
     """
-    checkpoint = open_checkpoint(path)
+    checkpoint = open_model(path)
+    if "backend" in checkpoint and (scale or device.startswith("cuda")):
+        raise DetectorError(f"{path} runs on the CPU, at the scale that it was exported with.")
     settings = checkpoint["settings"].with_values({"model.head._target_": head} if head else {})
     settings = settings.with_values({"model.scale": scale} if scale else {})
-    model = restore_model(checkpoint, settings, backbone)
-    if threshold is not None:
-        model.postprocessing = replace(model.postprocessing, score_threshold=threshold)
-    return Predictor(model, device, batch_size, precision)
+    model = checkpoint.get("backend") or restore_model(checkpoint, settings, backbone)
+    reporting = None if threshold is None else Reporting.of(threshold, one_class, model.classes, checkpoint)
+    return Predictor(model, device, batch_size, precision, reporting)
+
+
+def open_model(name: object) -> Checkpoint:
+    """A checkpoint; or for an exported graph, which can only predict, what `read_export` gives."""
+    path = Path(str(name)).expanduser()
+    return read_export(path) if path.suffix.lower() == ".onnx" and path.is_file() else open_checkpoint(name)
+
+
+def settings_to_run(command: Command, checkpoint: Checkpoint, inherited: Settings, keys: type) -> Settings:
+    """The checked settings of a verb that runs what `open_model` gave."""
+    settings = resolve(command, inherited)
+    if "backend" not in checkpoint:
+        check(settings, keys)
+        return settings
+    fixed = [key for key in command.typed if key.lstrip("+~").startswith(("model", "backbone", "trainer.precision"))]
+    if fixed or str(settings.trainer.device).startswith("cuda"):
+        raise DetectorError(
+            f"{checkpoint['path']} runs on the CPU as it was exported, so {[*fixed, 'trainer.device'][0]} "
+            "cannot change it. Name its checkpoint instead."
+        )
+    check(settings.without("model"), keys)
+    return settings
 
 
 def open_checkpoint(name: object) -> Checkpoint:
@@ -96,6 +128,13 @@ def open_checkpoint(name: object) -> Checkpoint:
     if not path.exists() and len(path.parts) == 1 and not path.suffix:
         raise DetectorError(f"There is no file {path}. The published detectors are {', '.join(PUBLISHED)}.")
     return read_checkpoint(path)
+
+
+def reporting_of(command: Command, settings: Settings, classes: list[str], checkpoint: Checkpoint) -> Reporting:
+    """A typed `model.postprocessing.score_threshold` stands for `threshold` too."""
+    is_replaced = "model.postprocessing.score_threshold" in command.typed and "threshold" not in command.typed
+    threshold = settings.model.postprocessing.score_threshold if is_replaced else settings.threshold
+    return Reporting.of(threshold, settings.one_class, classes, checkpoint)
 
 
 def _converted(name: str) -> Path:

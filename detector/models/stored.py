@@ -63,11 +63,18 @@ def for_fine_tuning(command: Command, stored: Settings) -> Settings:
     settings = resolve(command, kept)
     if settings.fit is not True:
         return kept
+    # A published head has no neck, and ends below a fitted one that starts afresh. A .cfg's backbone holds its head.
+    if not stored.model.neck.channels and stored.choices.backbone != "cfg":
+        backbone = kept.without("model")
+        if resolve(command, backbone).model.neck.channels:
+            return backbone
     priors = dict.fromkeys(prior_keys(settings.model), AUTO)
     # A step may cost what the checkpoint's did, but not what its window grew to in order to hold large objects.
-    sizes = training_wh(stored.model), stored.get("fitting.usual_size")
-    usual_size = min(filter(None, sizes), key=lambda size: math.prod(width_height(size)))
-    return kept.without(*FROM_NEW_DATA).with_values({**priors, "fitting.usual_size": usual_size})
+    usual_size = stored.get("fitting.usual_size") or training_wh(stored.model)
+    sizes = training_wh(stored.model), stored.get("fitting.window_size") or usual_size
+    window_size = min(sizes, key=lambda size: math.prod(width_height(size)))
+    sizing = {"fitting.usual_size": usual_size, "fitting.window_size": window_size}
+    return kept.without(*FROM_NEW_DATA).with_values(priors | sizing)
 
 
 def for_resuming(command: Command, stored: Settings) -> Settings:

@@ -9,12 +9,12 @@ train: |
     python train.py -m trainer.lr=1e-3,3e-4 recipe=fast    a sweep, which ends with a table
 
     model=ssd300          or ssd512, yolov2
-    backbone=resnet18     or vgg16, darknet19, resnet50, mobilenetv3
+    backbone=resnet18     or vgg16, darknet19; with data=custom, mobilenetv3 is smaller and resnet50-coco larger
     data=voc              or voc07, coco, custom; data.root=FOLDER says where it is
     recipe=paper          or fast, finetune
     checkpoint=FILE       start from a trained model, or from ssd300-coco, yolov2-coco, ...
     output_dir=FOLDER     by default, a new folder under runs/
-    trainer.epochs=50     or trainer.steps=1000
+    trainer.epochs=50     or trainer.steps=1000, or trainer.minutes=10
     trainer.batch_size=16 trainer.accumulation=2 splits it, to save memory
     trainer.lr=0.001      by default, the recipe's, scaled to the batch size
     trainer.device=cpu    or cuda, cuda:1
@@ -36,16 +36,20 @@ eval: |
 predict: |
   Find objects in images or a video: detector predict checkpoint=FILE source=PATH [key=value ...]
 
-    detector predict checkpoint=runs/NAME/last.pt source=photos/ threshold=0.4
+    detector predict checkpoint=runs/NAME/model.pt source=photos/
 
     checkpoint=NAME      or a published one: ssd300-coco, yolov2-coco, yolov2-voc, yolov2-tiny-coco, yolov2-tiny-voc
     source=PATH          an image, a video, a folder or a quoted glob; or a camera's number or a stream's URL, until Ctrl-C
     stride=5             use one frame in five of a video
-    threshold=0.25       the score that a box must exceed
+    threshold=0.4        the score that a box must exceed; or {cat:0.3}, per_class, for_precision. Default: model.pt's
     labels=yolo          or voc, coco, yolo-flat, yolo-cvat: also write dataset/, to correct and train on
     draw=false           write detections.json alone
     output_dir=FOLDER    by default, a new folder under runs/
     trainer.device=cpu   or cuda, cuda:1
+info: |
+  Show a checkpoint's classes, data, scores and thresholds.
+
+    detector info checkpoint=runs/NAME/model.pt
 check: |
   Summarise a data set, draw it and list its problems. It takes train's settings.
 
@@ -57,7 +61,8 @@ anchors: |
 export: |
   Write a checkpoint as ONNX or as Darknet files.
 
-    detector export checkpoint=FILE model.postprocessing.score_threshold=0.4
+    detector export checkpoint=FILE threshold=0.4
+    detector export checkpoint=FILE bare=true
     detector export checkpoint=FILE precision=int8
     detector export checkpoint=FILE format=darknet
 convert: |

@@ -60,6 +60,9 @@ class AugmentKeys(TypedDict):
 
 class FittingKeys(TypedDict):
     usual_size: Size
+    window_size: Size | None
+    neck_channels: PositiveInt
+    deepest_stride: Literal[8, 16, 32]
     min_detections: PositiveInt
 
 

@@ -24,11 +24,30 @@ from detector.settings.keys import DeviceKeys
 from detector.settings.resolving import first_needs
 from detector.training.plan import Plan
 from detector.training.run_data import RunData
-from detector.training.run_folder import BEST, LAST, RunFolder, exclusive, is_finished, refuse_changes, resumable_run
+from detector.training.run_folder import (
+    BEST,
+    LAST,
+    MODEL,
+    RunFolder,
+    exclusive,
+    is_finished,
+    refuse_changes,
+    resumable_run,
+)
 
 log = logging.getLogger(__name__)
 
-RUN_FILES = (LAST, BEST, "config.yaml", "train.log", "tensorboard", "samples.jpg", "trace.json", *EVALUATION_FILES)
+RUN_FILES = (
+    LAST,
+    BEST,
+    MODEL,
+    "config.yaml",
+    "train.log",
+    "tensorboard",
+    "samples.jpg",
+    "trace.json",
+    *EVALUATION_FILES,
+)
 
 
 def plan_of(command: Command) -> tuple[Plan, Path]:
@@ -95,7 +114,7 @@ class Run:
         else:
             seconds = time.monotonic() - self.command.started
             report = self.path / (REPORT_FILE if self.settings.evaluation.report else METRICS_FILE)
-            log.info("Done in %.0f s. The model is %s. Open %s", seconds, self.path / LAST, report)
+            log.info("Done in %.0f s. The model is %s. Open %s", seconds, self.path / MODEL, report)
 
     def _refuse_other_data(self, changes: list[str]) -> None:
         lines, settings = "".join(f"  {change}\n" for change in changes), self.settings

@@ -1,5 +1,6 @@
 """A run's folder: who may write to it, what it already holds, and its checkpoints."""
 
+import json
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,14 +14,17 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from detector.datasets.discovery.history import History
+from detector.datasets.index import DatasetIndex
 from detector.errors import DetectorError
+from detector.evaluation.headlines import HEADLINES
+from detector.evaluation.metrics import Metrics
 from detector.models.checkpoint import Checkpoint, make_checkpoint, read_checkpoint, write_checkpoint
 from detector.models.detector import Detector
 from detector.reports.outputs import METRICS_FILE
 from detector.runtime.ranks import current_process
 from detector.training.run_data import RunData
 
-LAST, BEST = "last.pt", "best.pt"
+LAST, BEST, MODEL = "last.pt", "best.pt", "model.pt"
 LOCK_WAIT_SECONDS = 8  # A killed run's loader workers keep its lock until they notice, within five seconds.
 ELSEWHERE = "Choose another output_dir; checkpoint=FILE starts a new run from trained weights."
 
@@ -29,7 +33,7 @@ def resumable_run(folder: Path) -> Checkpoint | None:
     """The last.pt of the run in a folder, or None if a new run may start there."""
     path = folder / LAST
     if not path.exists():
-        if results := [name for name in (BEST, METRICS_FILE) if (folder / name).exists()]:
+        if results := [name for name in (BEST, MODEL, METRICS_FILE) if (folder / name).exists()]:
             raise DetectorError(
                 f"{folder} has no {LAST} to resume from, and its {results[0]} would be overwritten. {ELSEWHERE}"
             )
@@ -96,6 +100,15 @@ class RunFolder:
 
     def save_best(self, model: Detector, step: int, chosen_by: dict[str, Any] | None) -> None:
         self._write(make_checkpoint(model, step=step, chosen_by=chosen_by, **self._about), BEST)
+
+    def save_model(self, model: Detector, split: DatasetIndex, metrics: Metrics) -> None:
+        """The one file to hand over: the final weights, with what their user should know. `split` was trained on."""
+        source = Path(model.settings.get("data.root") or "").name if "data.holdout" in model.settings else None
+        data = {"name": source or model.settings.choices.data, "split": split.name, "images": len(split)}
+        about = {key: metrics[key] for key in ("step", "threshold", "threshold_chosen_on", "thresholds")}
+        about["scores"] = {key: metrics[key] for key in ("split", "images", "intervals", *HEADLINES) if key in metrics}
+        about["data"] = data | {"boxes": split.class_counts(split.trainable()).tolist()}
+        self._write(make_checkpoint(model, **json.loads(json.dumps(about)), **self._about), MODEL)  # As plain values.
 
     def finish_writing(self, wait: bool = True) -> None:
         """Raises the error of a write that has failed."""

@@ -211,7 +211,12 @@ class Trainer:
         if self.logs and step > history.evaluated_step:
             history.scores.append({"step": step, name: metrics[name]})
             log.info("step %d: %s %.4f on %s", step, name, metrics[name], split.name)
-            self.logs.evaluation(step, metrics, prediction_sheet(split, found), time.monotonic() - started)
+            self.logs.evaluation(
+                step,
+                metrics,
+                prediction_sheet(split, found, pixel_range=model.preprocessing.pixel_range),
+                time.monotonic() - started,
+            )
             if scoring.val is None:
                 folder.save_best(model, step, chosen_by=None)
             elif history.best_score is None or metrics[name] > history.best_score:
@@ -223,6 +228,7 @@ class Trainer:
             curves = {"Loss": history.losses, f"Score on {split.name}": history.scores}
             metrics = scoring.test_and_report(model, (found, metrics), step, curves, folder)
             if folder.is_main:
+                folder.save_model(model, self.batches.index, metrics)
                 folder.finish_writing()
                 write_metrics(folder.path, metrics)
 

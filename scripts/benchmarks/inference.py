@@ -31,6 +31,7 @@ from detector.evaluation.thresholds import choose_thresholds
 from detector.images import read_image
 from detector.inference.backends import TorchBackend
 from detector.inference.nms import select_detections
+from detector.inference.reporting import Reporting
 from detector.interop import onnx
 from detector.interop.int8 import quantize
 from detector.loading.loader import default_workers
@@ -189,7 +190,9 @@ def int8(bench: Bench) -> Result:
     twin, settings = peers.torchvision_twin(model), replace(model.postprocessing, score_threshold=0.25)
     twin.score_thresh = settings.score_threshold
     network = quantize(onnx.export_network(model), model, first_images(bench.test_split, 4))
-    session = onnxruntime.InferenceSession(onnx.finished(network, model, settings, {}).SerializeToString())
+    session = onnxruntime.InferenceSession(
+        onnx.finished(network, model, settings, Reporting((0.25,) * len(model.classes), False), {}).SerializeToString()
+    )
     rates = bench.rates(
         len(paths),
         ours=lambda: [session.run(None, {"images": read_image(path)[None]}) for path in paths],

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 import cv2
@@ -19,8 +19,10 @@ from detector.datasets.index import DatasetIndex
 from detector.loading.loader import default_workers, load
 from detector.models.building import build_loss
 from detector.runtime.devices import autocast, choose_precision
+from detector.settings.command import Command
 from detector.settings.parts import build
 from detector.settings.value import Settings
+from detector.training.plan import Plan
 from detector.training.train import training_batches
 from detector.training.trainer import Trainer
 
@@ -39,11 +41,11 @@ def loader(bench: Bench) -> Result:
         return peers.torchvision_loader(peers.TorchvisionSamples(split, on_tensors), bench.batch, workers, pin=False)
 
     # The two draw different random numbers, so only their statistics can agree.
-    count = max(CHECKED_SAMPLES // bench.batch, 1)
+    checked = max(CHECKED_SAMPLES // bench.batch, 1)
     with ours(index) as batches:
-        our_boxes = torch.cat([batch.targets.boxes[batch.targets.mask] for (batch,) in islice(batches, count)])
+        our_boxes = torch.cat([batch.targets.boxes[batch.targets.mask] for (batch,) in islice(batches, checked)])
     torch.manual_seed(0)
-    peer_boxes = torch.cat([own["boxes"] / 300 for _, targets in islice(peer(index, True), count) for own in targets])
+    peer_boxes = torch.cat([own["boxes"] / 300 for _, targets in islice(peer(index, True), checked) for own in targets])
     require_same("the number of boxes", len(our_boxes), len(peer_boxes), tolerance=0.2)
     our_side, peer_side = (area(boxes).sqrt().mean().item() for boxes in (our_boxes, peer_boxes))
     require_same("a box's mean side", our_side, peer_side, tolerance=0.2)
@@ -58,6 +60,18 @@ def loader(bench: Bench) -> Result:
     return Result(
         rate, max(rates.values()), "img/s", {"workers": workers, "peer_backend": max(rates, key=rates.__getitem__)}
     )
+
+
+def windows(bench: Bench) -> Result:
+    """A fitted run's samples on one core, from the folder `--data`. The peer keeps no image in memory."""
+    cv2.setNumThreads(0)
+    plan = Plan.of(Command.parse("train", ["data=custom", f"data.root={bench.data}", *bench.overrides]))
+    (index,) = build(plan.unfitted.data).load("train")
+    settings = plan.fitted_to(index)
+    kept, plain = (training_batches(settings, index, peers.ENDLESS) for _ in range(2))
+    kept.decode_ahead(peers.ENDLESS)
+    ours, peer = (bench.throughput(map(each.__getitem__, count()), each.batch_size, 1) for each in (kept, plain))
+    return Result(ours, peer, "samples/s", {"window": settings.model.window})
 
 
 def train_ssd300(bench: Bench) -> Result:

@@ -17,5 +17,8 @@ loader:
   memory_share: 0.25
 
 fitting:
-  usual_size: 300 # A window has about as many pixels as an input of this size, which sets the cost of a step.
+  usual_size: 300 # The input has at least as many pixels as one of this size.
+  window_size: null # A window has one to two times as many as this, which sets the cost of a step. null: usual_size.
+  neck_channels: 128 # What suits the backbone.
+  deepest_stride: 32 # The backbone is cut after its feature map of this stride.
   min_detections: 200 # The least that max_per_image is set to.

@@ -5,7 +5,7 @@ model:
   resize: ${augment.resize}
   strides: auto # Of the backbone's feature maps.
   neck:
-    channels: 128
+    channels: ${fitting.neck_channels}
     strides: auto
   head:
     _target_: detector.models.pyramid.head.PyramidHead

@@ -5,3 +5,4 @@ defaults:
 
 fitting:
   usual_size: 512
+  window_size: null

@@ -1,3 +1,7 @@
 # @package _global_
 defaults:
   - /recipe/fitted/finetune
+  - _self_
+
+recipe:
+  steps: null

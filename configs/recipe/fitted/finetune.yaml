@@ -5,3 +5,4 @@ defaults:
 recipe:
   lr: auto
   usual_weight_rms: auto
+  steps: 1000

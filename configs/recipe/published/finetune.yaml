@@ -4,3 +4,4 @@ defaults:
 
 recipe:
   lr: 1.0e-3
+  steps: 500

@@ -15,9 +15,10 @@ class TimmBackbone(Backbone):
     """A timm classifier, cut after the last feature map that is wanted.
 
     name: a name in timm's own table, with or without the tag of its weights, such as `resnet18.a1_in1k`.
+    repository, prefix: the repository on huggingface.co that has other weights for it, and what their names start with.
     """
 
-    def __init__(self, name: str, strides: Sequence[int]) -> None:
+    def __init__(self, name: str, strides: Sequence[int], repository: str | None = None, prefix: str = "") -> None:
         import timm  # Slow, and no other backbone needs it.
 
         super().__init__()
@@ -33,18 +34,19 @@ class TimmBackbone(Backbone):
             raise DetectorError(f"timm's {name} cannot be a backbone: {error}") from error
         self.stage_ends = [module for stride, module in levels.items() if stride <= max(strides)]
         self.mean, self.std = (tuple(255 * x for x in self.net.pretrained_cfg[key]) for key in ("mean", "std"))
-        self.name = name
+        self.name, self.repository, self.prefix = name, repository, prefix
 
     def forward(self, images: Tensor) -> list[Tensor]:
         return self.net.forward_intermediates(images, indices=self.taps, stop_early=True, intermediates_only=True)
 
     def load_pretrained(self, path: Path | None) -> None:
-        name, repository = self.name, self.net.pretrained_cfg.get("hf_hub_id")
+        name, repository = self.name, self.repository or self.net.pretrained_cfg.get("hf_hub_id")
         if not (path or repository):
             raise DetectorError(f"timm publishes no weights for {name}. Set backbone.weights to a file, or null.")
         path = path or hub_weights(repository)
+        state = {key.removeprefix(self.prefix): tensor for key, tensor in read_state_dict(path).items()}
         try:
-            missing = self.net.load_state_dict(read_state_dict(path), strict=False).missing_keys
+            missing = self.net.load_state_dict(state, strict=False).missing_keys
         except RuntimeError as error:
             raise DetectorError(f"{path} does not hold {name}'s weights: its layers have other shapes.") from error
         if missing:

@@ -76,9 +76,13 @@ class MultiBoxLoss(nn.Module):
 
     def hard_negatives(self, class_errors: Tensor, positive: Tensor) -> Tensor:
         """Returns a mask (B, P) of each image's negatives with the largest errors: the paper's hard negative mining."""
-        # An image with no boxes counts as having one positive, so that it too teaches what background is.
-        wanted = self.negatives_per_positive * positive.sum(dim=1, keepdim=True).clamp(min=1)  # (B, 1)
-        # Positives sort last. The sort is stable so that ties fall the same way on every device.
-        hardest_first = class_errors.masked_fill(positive, -1).argsort(dim=1, descending=True, stable=True)
-        ranks = torch.arange(positive.shape[1], device=positive.device)
-        return torch.zeros_like(positive).scatter(1, hardest_first, ranks < wanted) & ~positive
+        return hard_negatives(class_errors, positive, self.negatives_per_positive)
+
+
+def hard_negatives(class_errors: Tensor, positive: Tensor, per_positive: float) -> Tensor:
+    # An image with no boxes counts as having one positive, so that it too teaches what background is.
+    wanted = per_positive * positive.sum(dim=1, keepdim=True).clamp(min=1)  # (B, 1)
+    # Positives sort last. The sort is stable so that ties fall the same way on every device.
+    hardest_first = class_errors.masked_fill(positive, -1).argsort(dim=1, descending=True, stable=True)
+    ranks = torch.arange(positive.shape[1], device=positive.device)
+    return torch.zeros_like(positive).scatter(1, hardest_first, ranks < wanted) & ~positive

@@ -14,7 +14,13 @@ log = logging.getLogger(__name__)
 
 @torch.no_grad()
 def transfer_weights(source: Detector, target: Detector) -> None:
-    """Copies every layer. Of the outputs, those of boxes and objectness stay, and those of classes in both."""
+    """Copies every layer. Of the outputs, those of boxes and objectness stay, and those of classes in both.
+
+    If only one of the models has a neck, they share nothing but the backbone.
+    """
+    if type(source.neck) is not type(target.neck):
+        _transfer_backbone(source, target)
+        return
     kept = match_names(target.classes, source.classes)
     shared = list(range(target.head.shared_outputs))
     source_rows = shared + [len(shared) + label for label in kept.values()]
@@ -42,5 +48,16 @@ def transfer_weights(source: Detector, target: Detector) -> None:
     log.info("Kept the outputs of %d classes: %s", len(kept), ", ".join(kept) or "none")
     if new_classes := [name for name in target.classes if name not in kept]:
         log.info("New classes: %s", ", ".join(new_classes))
+    if dropped := [name for label, name in enumerate(source.classes) if label not in kept.values()]:
+        log.warning("The data lacks these classes of the checkpoint, which are dropped: %s", ", ".join(dropped))
     if fresh:
         log.warning("These have changed shape, and start afresh: %s", ", ".join(fresh))
+
+
+def _transfer_backbone(source: Detector, target: Detector) -> None:
+    trained = source.backbone.state_dict()
+    for name, tensor in target.backbone.state_dict().items():
+        if name not in trained or trained[name].shape != tensor.shape:
+            raise DetectorError(f"The checkpoint has another backbone: its {name} is missing or of another shape.")
+        tensor.copy_(trained[name])
+    log.info("Kept the backbone, under a new neck and head. fit=false keeps the checkpoint's head and classes too.")
