@@ -34,16 +34,16 @@ def select_detections(op: Any, boxes: Any, scores: Any, settings: Postprocessing
         "counts": op.ReduceSum(op.Cast(op.Greater(best, 0), to=INT64), [1], keepdims=0),
     }
     if settings.voters:
-        found["boxes"] = _voted_boxes(op, found, boxes, scores, op.Mul(times, settings.voters))
+        found["boxes"] = _voted_boxes(op, found, boxes, scores, settings.voters)
     return found
 
 
-def _voted_boxes(op: Any, found: dict[str, Any], boxes: Any, scores: Any, voters: Any) -> Any:
+def _voted_boxes(op: Any, found: dict[str, Any], boxes: Any, scores: Any, voters: int) -> Any:
     """As `voted_boxes`. The rows that are padding in every image are left out of the work."""
     count = op.Max(op.ReduceMax(found["counts"]), 1)
     kept, own, labels = (op.Slice(found[name], [0], count, [1]) for name in ("boxes", "scores", "labels"))
-    voters = op.Min(voters, op.Shape(scores, start=1, end=2))
-    _, best = op.TopK(op.ReduceMax(scores, [2], keepdims=0), voters, _outputs=2)
+    most = op.Min(op.Shape(scores, start=1, end=2), voters)
+    _, best = op.TopK(op.ReduceMax(scores, [2], keepdims=0), most, _outputs=2)
     boxes, scores = (op.GatherND(each, op.Unsqueeze(best, [2]), batch_dims=1) for each in (boxes, scores))
     scores = op.GatherND(op.Transpose(scores, perm=[0, 2, 1]), op.Unsqueeze(labels, [2]), batch_dims=1)  # (B, K, V)
 

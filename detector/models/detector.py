@@ -40,10 +40,10 @@ class Postprocessing:
     voters: PositiveInt | None = None  # So many of an image's best boxes refine those that NMS keeps.
 
     def for_area(self, inputs: float) -> "Postprocessing":
-        """With limits that suit an image as large as so many inputs."""
+        """With limits that suit an image as large as so many inputs. More voters too would take quadratic time."""
         times = math.ceil(inputs)
-        limits: dict[str, Any] = {name: getattr(self, name) for name in ("max_per_image", "max_per_class", "voters")}
-        return replace(self, **{name: limit and times * limit for name, limit in limits.items()})
+        per_class = self.max_per_class and times * self.max_per_class
+        return replace(self, max_per_image=times * self.max_per_image, max_per_class=per_class)
 
 
 class TrainingBoxes(NamedTuple):
