@@ -118,7 +118,7 @@ def test_every_way_in_uses_the_given_range(tmp_path):
     given, expected = (7000, 8024), (THERMAL[..., None] - 7000) // 4
     for content in (tiff(THERMAL), encoded(THERMAL, "PNG")):
         path = write(tmp_path / "a", content)
-        assert distance(read_reduced(path, 1, 4, given)[0], expected) == 0
+        assert distance(read_reduced(path, 1, 1.5, given)[0], expected) == 0
         for source in (path, content, Image.open(path), THERMAL, THERMAL.astype("i2"), THERMAL.astype("f4")):
             assert distance(as_image(source, given), expected) == 0
 

@@ -100,7 +100,8 @@ def _load_split(command: Command, data: Settings | None) -> tuple[DatasetIndex, 
 def _open(command: Command, data: Settings | None = None) -> tuple[dict[str, Any], Settings]:
     """`data` takes the place of the data that the checkpoint names."""
     # Here, so that scoring files does not wait for torch.
-    from detector.interop.published import open_model, settings_to_run
+    from detector.cli.running import settings_to_run
+    from detector.interop.published import open_model
     from detector.models.stored import for_evaluation
 
     checkpoint = open_model(first_needs(command).checkpoint)

@@ -9,13 +9,14 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any, Literal
 
+from detector.cli.running import reporting_of
 from detector.errors import DetectorError
 from detector.evaluation.metrics import score
 from detector.evaluation.runner import SplitRunner
 from detector.inference.exported import OnnxBackend
 from detector.inference.runtimes import in_onnxruntime
 from detector.interop import int8, onnx
-from detector.interop.published import open_checkpoint, reporting_of
+from detector.interop.published import open_checkpoint
 from detector.interop.to_darknet import export_darknet
 from detector.models import stored
 from detector.models.checkpoint import Checkpoint, restore_model
@@ -59,7 +60,7 @@ def main(command: Command) -> None:
     model.postprocessing = replace(
         model.postprocessing, score_threshold=min(model.postprocessing.score_threshold, *reporting.thresholds)
     )
-    finish = partial(onnx.finished, reporting=reporting, about=checkpoint["about"], bare=settings.bare)
+    finish = partial(onnx.finished, reporting=reporting, checkpoint=checkpoint, bare=settings.bare)
     network = (
         _in_int8(model, checkpoint, settings, output, finish) if in_int8 else onnx.export_network(model, settings.bare)
     )

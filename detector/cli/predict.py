@@ -3,6 +3,7 @@
 import logging
 from contextlib import nullcontext
 
+from detector.cli.running import reporting_of, settings_to_run
 from detector.datasets.formats import LabelFormat
 from detector.errors import DetectorError
 from detector.inference.drawings import DRAWINGS_FOLDER
@@ -11,7 +12,7 @@ from detector.inference.live import stop_requests
 from detector.inference.media import DETECTIONS_FILE, MediaRun
 from detector.inference.predictor import Predictor
 from detector.inference.sources import find_sources
-from detector.interop.published import open_model, reporting_of, settings_to_run
+from detector.interop.published import open_model
 from detector.models.checkpoint import Checkpoint, restore_model
 from detector.models.stored import for_inference
 from detector.ranges import PositiveInt

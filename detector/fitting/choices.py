@@ -99,7 +99,7 @@ def _sizing(known: _Known) -> Choice:
 
 
 def _size(known: _Known) -> Choice:
-    size = geometry.choose_size(known.framed, math.prod(known.usual_wh))
+    size = geometry.choose_size(known.framed, math.prod(known.usual_wh), known.settings.fitting.small_object)
     return {"model.size": [*map(max, size, known.usual_wh)] if head_class(known.model).has_fixed_input else size}, None
 
 

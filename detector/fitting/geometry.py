@@ -15,7 +15,7 @@ from detector.preprocessing import WINDOW_FILL, Preprocessing, shrinks_for
 
 SMALL, LARGE = 0.1, 0.9  # The quantiles that stand for the small objects and the large ones.
 MIN_CLASS_BOXES = 20
-WANTED_PIXELS = 24  # Across a small object, in the input.
+MIN_CELLS = 2.1  # Across a small object, on the finest map. A finer map costs four times as much.
 MAX_ENLARGEMENT = 1.5  # It adds no detail, but a backbone from ImageNet knows little of tiny things.
 MAX_INPUT_SIDE = 8192
 MAX_OVERSIZED = 0.15  # The share of a class that may be larger than a window, and so be learnt only in parts.
@@ -89,15 +89,15 @@ def as_one_size(index: DatasetIndex) -> DatasetIndex:
     return replace(index, image_sizes=np.where(index.image_sizes > 0, large, 0))
 
 
-def choose_size(index: DatasetIndex, usual_pixels: int) -> list[int]:
-    """The input's width and height: in the images' proportions, and large enough to show the small objects."""
+def choose_size(index: DatasetIndex, usual_pixels: int, small_object: float) -> list[int]:
+    """The input's width and height: in the images' proportions, with the small objects so many pixels across."""
     image_sizes = known_sizes(index)
     proportions = image_sizes / image_sizes.max(axis=1, keepdims=True)
     frame = np.quantile(proportions, LARGE, axis=0)  # It holds most images whole: a square, if some are tall.
     # Measure in a frame of the largest size, and then shrink it.
     largest = Preprocessing((*np.ceil(frame * MAX_INPUT_SIDE).astype(int).tolist(),), "letterbox")
     objects = Objects.of(index, largest)
-    scale = min(1, WANTED_PIXELS / objects.small, MAX_ENLARGEMENT / np.median(largest.scale(image_sizes)))
+    scale = min(1, small_object / objects.small, MAX_ENLARGEMENT / np.median(largest.scale(image_sizes)))
     return _rounded(np.array(largest.wh) * max(scale, math.sqrt(usual_pixels / math.prod(largest.wh))))
 
 
@@ -130,7 +130,7 @@ def choose_tile(size: tuple[int, int], window: tuple[int, int]) -> list[int] | N
 
 def choose_strides(objects: Objects, window: tuple[int, int]) -> list[int]:
     """Those of the maps that the objects would use."""
-    finest = int(np.clip(stride_for(objects.small), 4, 16))
+    finest = int(np.clip(2 ** np.floor(np.log2(objects.small / MIN_CELLS)), 4, 16))
     of_the_largest = float(stride_for(objects.quantile(across(objects.shapes), 0.98)))
     coarsest = max(min(of_the_largest, max(window) / CELLS_PER_OBJECT), 2 * finest)
     return [finest << level for level in range(int(math.log2(coarsest / finest)) + 1)]

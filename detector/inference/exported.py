@@ -29,17 +29,17 @@ USUAL_POSTPROCESSING = {"score_threshold": 0.01, "nms_threshold": 0.45, "max_per
 
 
 def metadata_of(
-    model: Detector, postprocessing: Postprocessing, reporting: Reporting, about: Mapping[str, Any]
+    model: Detector, postprocessing: Postprocessing, reporting: Reporting, checkpoint: Mapping[str, Any]
 ) -> dict[str, str]:
     """What a graph's user must know, each as JSON. It holds no path."""
-    preprocessing = model.preprocessing
+    preprocessing, about = model.preprocessing, checkpoint["about"]
     values = {
         "classes": model.classes,
         "pixel_range": preprocessing.pixel_range,
         "preprocessing": {"size": preprocessing.wh, "resize": preprocessing.resize},
         "postprocessing": asdict(postprocessing),
         "thresholds": reporting.thresholds,
-        "data": model.settings.get("choices.data"),
+        "data": checkpoint["settings"].get("choices.data"),
     }
     values |= {key: base64.b64encode(np.asarray(about[key], "<i8")).decode() for key in DIGESTS if key in about}
     return {key: json.dumps(value) for key, value in values.items()}
@@ -60,7 +60,7 @@ def read_export(path: Path) -> dict[str, Any]:
         key: np.frombuffer(base64.b64decode(text), "<i8") for key in DIGESTS if (text := backend.stated(key))
     }
     about |= {"threshold": thresholds} if (thresholds := backend.stated("thresholds")) else {}
-    settings = Settings({"choices": {"data": backend.stated("data")}})
+    settings = Settings({"choices": {"data": backend.stated("data") or "custom"}})
     return {"backend": backend, "settings": settings, "about": about, "path": path}
 
 
@@ -82,7 +82,9 @@ class OnnxBackend(Backend):
 
     @property
     def prepare(self) -> Callable[[np.ndarray], np.ndarray]:
-        return self._preprocessing.prepare if self._preprocessing else np.asarray
+        if self._preprocessing:
+            return self._preprocessing.prepare
+        return np.asarray
 
     def __call__(self, inputs: Tensor, image_sizes: np.ndarray, original: Original) -> Detections:
         if self._preprocessing:

@@ -44,7 +44,7 @@ def freeze(model: Detector, precision: torch.dtype) -> Detector:
             is_plain = type(conv) in (nn.Conv2d, RescalableConv) and conv.padding_mode == "zeros"
             if is_plain and not isinstance(conv.padding, str):
                 conv, activation = _take_over(conv, parent, names[place + 1 :] if is_chain else [])
-                conv.forward = _PackedConvolution(conv, activation, precision)  # type: ignore[method-assign]
+                conv.forward = _PackedConvolution(conv, activation, precision)  # type: ignore[method-assign,assignment]
                 setattr(parent, name, conv)
     return frozen
 

@@ -33,9 +33,15 @@ def select_detections(boxes: Tensor, scores: Tensor, settings: Postprocessing) -
         done = exhausted | (survives.sum(dim=1) >= settings.max_per_image)
         reported = survives & done[:, None] & (survives.cumsum(dim=1) <= settings.max_per_image)
         row, rank = reported.nonzero(as_tuple=True)
-        columns = [pending[row], candidates[row, rank], values[row, rank], labels[row, rank]]
+        images, kept, kept_scores, kept_labels = (
+            pending[row],
+            candidates[row, rank],
+            values[row, rank],
+            labels[row, rank],
+        )
         if settings.voters:
-            columns[1] = voted_boxes(*columns, boxes, scores, settings.voters)
+            kept = voted_boxes(images, kept, kept_scores, kept_labels, boxes, scores, settings.voters)
+        columns = images, kept, kept_scores, kept_labels
         parts.append(Detections(*(column.cpu().numpy() for column in columns)))
         pending, depth = pending[~done], 4 * depth
     found = Detections.concatenate(parts)

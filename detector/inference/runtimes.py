@@ -29,7 +29,8 @@ def in_openvino(graph: bytes) -> Session:
 
     core = openvino.Core()
     model = core.read_model(graph)
-    metadata = model.get_rt_info("framework").astype(dict) if model.has_rt_info("framework") else {}
+    stated = model.get_rt_info("framework").astype(dict) if model.has_rt_info("framework") else {}
+    metadata = {key: value.astype(str) for key, value in stated.items()}
     # Where the processor has bf16, OpenVINO would use it for pixel positions too, which it cannot hold.
     options = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "INFERENCE_PRECISION_HINT": "f32"}
     calls: Counter[tuple[int, ...]] = Counter()

@@ -19,7 +19,7 @@ from detector.runtime.console import progress
 CALIBRATION_IMAGES = 64
 KINDS = ("Conv", "Relu", "LeakyRelu", "MaxPool", "Add", "Resize", "Concat")  # The operators that are quantized.
 # TensorRT takes only symmetric int8, with biases in floats.
-OPTIONS = {"ActivationSymmetric": True, "QuantizeBias": False}
+OPTIONS: dict[str, Any] = {"ActivationSymmetric": True, "QuantizeBias": False}
 OPTIONS |= {"CalibMovingAverage": True, "CalibMovingAverageConstant": 0.1}
 
 

@@ -73,11 +73,11 @@ def finished(
     model: Detector,
     postprocessing: Postprocessing,
     reporting: Reporting,
-    about: Mapping[str, Any],
+    checkpoint: Mapping[str, Any],
     nms: bool = True,
     bare: bool = False,
 ) -> Any:
-    """The ONNX model that is written, given what `export_network` gave. `about` is the checkpoint's."""
+    """The ONNX model that is written, given what `export_network` gave."""
     import onnx_ir as ir
     from onnx_ir.passes import common as passes
     from onnxscript import GraphBuilder
@@ -105,7 +105,7 @@ def finished(
     passes.RemoveUnusedNodesPass()(whole)
     passes.NameFixPass()(whole)
     passes.ClearMetadataAndDocStringPass()(whole)  # Stack traces, with this machine's paths.
-    whole.metadata_props.update(metadata_of(model, postprocessing, reporting, about))
+    whole.metadata_props.update(metadata_of(model, postprocessing, reporting, checkpoint))
     passes.CheckerPass()(whole)
     return ir.serde.serialize_model(whole)
 

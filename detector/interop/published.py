@@ -22,10 +22,6 @@ from detector.models.weights.darknet import read_darknet_floats
 from detector.models.weights.files import weights_folder
 from detector.ranges import Precision
 from detector.runtime.downloads import download, verify_digest
-from detector.settings.checking import check
-from detector.settings.command import Command
-from detector.settings.resolving import resolve
-from detector.settings.value import Settings
 
 log = logging.getLogger(__name__)
 
@@ -104,22 +100,6 @@ def open_model(name: object) -> Checkpoint:
     return read_export(path) if path.suffix.lower() == ".onnx" and path.is_file() else open_checkpoint(name)
 
 
-def settings_to_run(command: Command, checkpoint: Checkpoint, inherited: Settings, keys: type) -> Settings:
-    """The checked settings of a verb that runs what `open_model` gave."""
-    settings = resolve(command, inherited)
-    if "backend" not in checkpoint:
-        check(settings, keys)
-        return settings
-    fixed = [key for key in command.typed if key.lstrip("+~").startswith(("model", "backbone", "trainer.precision"))]
-    if fixed or str(settings.trainer.device).startswith("cuda"):
-        raise DetectorError(
-            f"{checkpoint['path']} runs on the CPU as it was exported, so {[*fixed, 'trainer.device'][0]} "
-            "cannot change it. Name its checkpoint instead."
-        )
-    check(settings.without("model"), keys)
-    return settings
-
-
 def open_checkpoint(name: object) -> Checkpoint:
     """What `checkpoint=` names: a file, or a published detector."""
     if name is None:
@@ -128,13 +108,6 @@ def open_checkpoint(name: object) -> Checkpoint:
     if not path.exists() and len(path.parts) == 1 and not path.suffix:
         raise DetectorError(f"There is no file {path}. The published detectors are {', '.join(PUBLISHED)}.")
     return read_checkpoint(path)
-
-
-def reporting_of(command: Command, settings: Settings, classes: list[str], checkpoint: Checkpoint) -> Reporting:
-    """A typed `model.postprocessing.score_threshold` stands for `threshold` too."""
-    is_replaced = "model.postprocessing.score_threshold" in command.typed and "threshold" not in command.typed
-    threshold = settings.model.postprocessing.score_threshold if is_replaced else settings.threshold
-    return Reporting.of(threshold, settings.one_class, classes, checkpoint)
 
 
 def _converted(name: str) -> Path:

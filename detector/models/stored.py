@@ -70,9 +70,8 @@ def for_fine_tuning(command: Command, stored: Settings) -> Settings:
             return backbone
     priors = dict.fromkeys(prior_keys(settings.model), AUTO)
     # A step may cost what the checkpoint's did, but not what its window grew to in order to hold large objects.
-    usual_size = stored.get("fitting.usual_size") or training_wh(stored.model)
-    sizes = training_wh(stored.model), stored.get("fitting.window_size") or usual_size
-    window_size = min(sizes, key=lambda size: math.prod(width_height(size)))
+    usual_size = _smallest(stored.model.size, stored.get("fitting.usual_size"))
+    window_size = _smallest(training_wh(stored.model), stored.get("fitting.window_size"), usual_size)
     sizing = {"fitting.usual_size": usual_size, "fitting.window_size": window_size}
     return kept.without(*FROM_NEW_DATA).with_values(priors | sizing)
 
@@ -96,6 +95,10 @@ def changes(stored: Settings, settings: Settings) -> dict[str, tuple[Any, Any]]:
     if now and (not was or (Path(was).exists() and not _same_place(was, now))):
         changed["checkpoint"] = was, now
     return changed
+
+
+def _smallest(*sizes: Any) -> Any:
+    return min(filter(None, sizes), key=lambda size: math.prod(width_height(size)))
 
 
 def _with_data_found(command: Command, stored: Settings) -> Settings:

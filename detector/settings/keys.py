@@ -60,6 +60,7 @@ class AugmentKeys(TypedDict):
 
 class FittingKeys(TypedDict):
     usual_size: Size
+    small_object: Positive
     window_size: Size | None
     neck_channels: PositiveInt
     deepest_stride: Literal[8, 16, 32]

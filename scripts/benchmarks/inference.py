@@ -191,7 +191,9 @@ def int8(bench: Bench) -> Result:
     twin.score_thresh = settings.score_threshold
     network = quantize(onnx.export_network(model), model, first_images(bench.test_split, 4))
     session = onnxruntime.InferenceSession(
-        onnx.finished(network, model, settings, Reporting((0.25,) * len(model.classes), False), {}).SerializeToString()
+        onnx.finished(
+            network, model, settings, Reporting((0.25,) * len(model.classes), False), make_checkpoint(model)
+        ).SerializeToString()
     )
     rates = bench.rates(
         len(paths),

@@ -151,7 +151,13 @@ def test_own_data_at_an_awkward_path_fine_tunes_from_a_checkpoint(layout, model,
     layout(root, scenes)
     start = demo_runs(model) / "best.pt"
     printed = cli(
-        "train", f"checkpoint={start}", "data=custom", f"data.root={root}", "trainer.steps=2", f"output_dir={out}"
+        "train",
+        f"checkpoint={start}",
+        "data=custom",
+        f"data.root={root}",
+        "trainer.steps=2",
+        "fit=false",
+        f"output_dir={out}",
     )
     assert "Kept the outputs of 1 classes: circle\nNew classes: dog" in printed
     old, new = (detector.load(path).model for path in (start, out / "last.pt"))

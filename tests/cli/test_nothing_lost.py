@@ -125,7 +125,7 @@ def test_an_evaluation_leaves_no_pictures_of_an_earlier_one(run):
 
 
 def test_metrics_appear_only_when_the_run_is_complete(run, monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise detector.DetectorError("the report failed")
 
     with monkeypatch.context() as patch:
@@ -153,7 +153,7 @@ def test_images_that_go_bad_during_a_run_do_not_cost_it(patterns, expected, run,
         learn(trainer, batch)
 
     monkeypatch.setattr(Trainer, "learn", spoil)
-    command = "train", *SMALL, "data.root=set", "trainer.steps=8", "output_dir=new"
+    command = "train", *SMALL, "data.root=set", "trainer.steps=8", "loader.memory_share=0", "output_dir=new"
     if expected is None:
         printed = cli(*command)
         assert all(path.name in printed for path in images)

@@ -59,7 +59,15 @@ def test_eval_scores_what_predict_wrote_as_it_scores_the_model(demo_runs, demo_d
     (index,) = build(direct.settings["data"]).load("eval")
     for path in index.paths:
         write(tmp_path / "moved" / path.rpartition("/")[2], open(path, "rb").read())  # noqa: PTH123, SIM115
-    cli("predict", checkpoint, f"source={tmp_path / 'moved'}", "threshold=0.01", "draw=false", f"output_dir={tmp_path}")
+    cli(
+        "predict",
+        checkpoint,
+        f"source={tmp_path / 'moved'}",
+        "threshold=0.01",
+        "one_class=false",
+        "draw=false",
+        f"output_dir={tmp_path}",
+    )
     for record in json.loads((tmp_path / "detections.json").read_text()):
         stem, lines = record["file"].rpartition("/")[2].rpartition(".")[0], {"yolo": "", "named": ""}
         for entry in record["detections"]:

@@ -154,7 +154,7 @@ def test_offline_training_stops_and_says_which_file_goes_where(shapes_folder, mo
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     nowhere = f"http://127.0.0.1:{free_port()}"
     monkeypatch.setattr(darknet, "WEIGHTS_HOSTS", [nowhere])
-    message = mistake("train", "model=yolov2", "data=custom", f"data.root={shapes_folder}")
+    message = mistake("train", "model=yolov2", "backbone=darknet19", "data=custom", f"data.root={shapes_folder}")
     assert f"put it at {weights_folder() / 'darknet19_448.conv.23'}" in message
     assert "data/VOCtrainval_06-Nov-2007.tar" in mistake("train", f"data.mirror={nowhere}")
 

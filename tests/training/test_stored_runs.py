@@ -87,6 +87,10 @@ def test_a_stored_best_checkpoint_is_scored_fine_tuned_and_exported():
     write_squares(Path("squares"))
     assert detector.evaluate("checkpoint=best.pt").metrics["images"] == 4
     run = detector.train("checkpoint=best.pt", "data=custom", "data.root=squares", "trainer.steps=1")
+    assert run.settings["model"]["neck"]["channels"]
+    old, new = (detector.load(path).model.backbone.stages[0].state_dict() for path in ("best.pt", run.checkpoint))
+    torch.testing.assert_close(new, old)  # The first stage is frozen.
+    run = detector.train("checkpoint=best.pt", "data=custom", "data.root=squares", "trainer.steps=1", "fit=false")
     assert run.settings["model"]["head"]["channels"] == 4
     assert "model.weights" in cli("export", "checkpoint=best.pt", "format=darknet")
 

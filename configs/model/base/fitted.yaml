@@ -18,6 +18,7 @@ loader:
 
 fitting:
   usual_size: 300 # The input has at least as many pixels as one of this size.
+  small_object: 24 # The input is large enough for the small objects to be this many pixels across.
   window_size: null # A window has one to two times as many as this, which sets the cost of a step. null: usual_size.
   neck_channels: 128 # What suits the backbone.
   deepest_stride: 32 # The backbone is cut after its feature map of this stride.
