@@ -1,6 +1,7 @@
 """A copy of a model that only predicts, and does so faster on a CPU."""
 
 import copy
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
@@ -32,37 +33,44 @@ def can_freeze(device: torch.device, precision: torch.dtype) -> bool:
     return is_native and torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2", False)
 
 
-def freeze(model: Detector, precision: torch.dtype) -> Detector:
-    """Folds BatchNorms and activations into their convolutions, and lays each kernel out for oneDNN only once."""
+def fold_norms(model: Detector) -> Detector:
+    """A copy in which each BatchNorm that directly follows a convolution has become part of its weights."""
     shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}  # Nothing here changes one.
-    frozen = copy.deepcopy(model, shared)
-    for parent in list(frozen.modules()):
+    folded = copy.deepcopy(model, shared)
+    for parent, name, following in _convolutions(folded):
+        norm = getattr(parent, following[0]) if following else None
+        if norm is not None and type(norm).__name__ in ("BatchNorm2d", "BatchNormAct2d") and norm.track_running_stats:
+            setattr(parent, name, fuse_conv_bn_eval(getattr(parent, name), norm))
+            setattr(parent, following[0], getattr(norm, "act", nn.Identity()))  # timm's hold their activation.
+    return folded
+
+
+def freeze(model: Detector, precision: torch.dtype) -> Detector:
+    """Also lets each convolution apply its activation, and lays its kernel out for oneDNN once, not at every call."""
+    frozen = fold_norms(model)
+    for parent, name, following in _convolutions(frozen):
+        # Elsewhere a shortcut may be added between the BatchNorm's place and the activation.
+        candidates = following[: 2 if isinstance(parent, nn.Sequential) else 1]
+        activation = None
+        for after in [each for each in candidates if type(getattr(parent, each)) is not nn.Identity][:1]:
+            if type(getattr(parent, after)) in ONEDNN_NAMES:
+                activation = getattr(parent, after)
+                setattr(parent, after, nn.Identity())
+        conv = getattr(parent, name)
+        conv.forward = _PackedConvolution(conv, activation, precision)
+    return frozen
+
+
+def _convolutions(model: Detector) -> Iterator[tuple[nn.Module, str, list[str]]]:
+    """Each plain convolution's parent, its name there, and the names of the layers that are known to follow it."""
+    for parent in list(model.modules()):
         is_chain = isinstance(parent, nn.Sequential) or type(parent).__module__.removeprefix("timm.") in CHAINS
-        names = [name for name, _ in parent.named_children()]
+        names = [name for name, layer in parent._modules.items() if layer is not None]
         for place, name in enumerate(names):
             conv = getattr(parent, name)
             is_plain = type(conv) in (nn.Conv2d, RescalableConv) and conv.padding_mode == "zeros"
             if is_plain and not isinstance(conv.padding, str):
-                conv, activation = _take_over(conv, parent, names[place + 1 :] if is_chain else [])
-                conv.forward = _PackedConvolution(conv, activation, precision)  # type: ignore[method-assign,assignment]
-                setattr(parent, name, conv)
-    return frozen
-
-
-def _take_over(conv: nn.Conv2d, parent: nn.Module, following: list[str]) -> tuple[nn.Conv2d, nn.Module | None]:
-    """Removes the BatchNorm and the activation that follow a convolution. Returns it with the first folded in."""
-    # Elsewhere a shortcut may be added between the BatchNorm and the activation.
-    for name in following[: 2 if isinstance(parent, nn.Sequential) else 1]:
-        layer = getattr(parent, name)
-        if type(layer).__name__ in ("BatchNorm2d", "BatchNormAct2d") and layer.track_running_stats:
-            conv, layer = fuse_conv_bn_eval(conv, layer), getattr(layer, "act", nn.Identity())  # timm's hold theirs.
-            setattr(parent, name, layer)
-        if type(layer) in ONEDNN_NAMES:
-            setattr(parent, name, nn.Identity())
-            return conv, layer
-        if type(layer) is not nn.Identity:
-            break
-    return conv, None
+                yield parent, name, names[place + 1 :] if is_chain else []
 
 
 class _PackedConvolution:

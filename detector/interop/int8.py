@@ -1,6 +1,7 @@
 """Quantizes an exported network to 8 bits with onnxruntime."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,7 @@ from detector.runtime.console import progress
 CALIBRATION_IMAGES = 64
 KINDS = ("Conv", "Relu", "LeakyRelu", "MaxPool", "Add", "Resize", "Concat")  # The operators that are quantized.
 # TensorRT takes only symmetric int8, with biases in floats.
-OPTIONS: dict[str, Any] = {"ActivationSymmetric": True, "QuantizeBias": False}
+OPTIONS: dict[str, Any] = {"ActivationSymmetric": True, "QuantizeBias": False, "DedicatedQDQPair": True}
 OPTIONS |= {"CalibMovingAverage": True, "CalibMovingAverageConstant": 0.1}
 
 
@@ -46,9 +47,28 @@ def quantize(network: Any, model: Detector, index: DatasetIndex) -> Any:
                 reduce_range=True,  # With weights of 8 bits, sums overflow on x86 processors that lack VNNI.
                 extra_options=OPTIONS,
             )
-            return onnx.load(Path(folder, "int8.onnx"))
+            return _with_pairs_kept_apart(onnx.load(Path(folder, "int8.onnx")))
     finally:
         logging.disable(logging.NOTSET)
+
+
+def _with_pairs_kept_apart(network: Any) -> Any:
+    """On x86, onnxruntime runs a convolution in int8 only if no other layer shares its input's quantizing nodes.
+
+    Each layer has its own pair, but the runtime would merge equal ones, so their scales are made to differ by a hair.
+    """
+    from onnx import numpy_helper
+
+    graph, repeats = network.graph, Counter[str]()
+    scales = {each.name: each for each in graph.initializer}
+    reader_of = {node.input[0]: node for node in graph.node if node.op_type == "DequantizeLinear"}
+    for node in [node for node in graph.node if node.op_type == "QuantizeLinear"]:
+        if repeat := repeats[node.input[0]]:
+            scale = numpy_helper.to_array(scales[node.input[1]]) * np.float32(1 + 1e-6 * repeat)
+            graph.initializer.append(numpy_helper.from_array(np.asarray(scale), name := f"{node.output[0]}_scale"))
+            node.input[1] = reader_of[node.output[0]].input[1] = name
+        repeats[node.input[0]] += 1
+    return network
 
 
 def _calibration_batches(model: Detector, index: DatasetIndex) -> Iterator[dict[str, np.ndarray]]:

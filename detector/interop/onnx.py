@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from detector.errors import DetectorError
 from detector.inference.exported import metadata_of
+from detector.inference.frozen import fold_norms
 from detector.inference.reporting import Reporting
 from detector.interop.onnx_nms import reported_first, select_detections
 from detector.interop.onnx_resizing import FLOAT, prepare
@@ -55,7 +56,7 @@ def export_network(model: Detector, bare: bool = False) -> Any:
         width, height = ((side + 67) * max(model.shrinks, default=1) for side in model.trained_wh)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            _Decoded(model).eval(),
+            _Decoded(fold_norms(model.eval())).eval(),  # The exporter would fold none in a network that it runs twice.
             (torch.zeros(1 if bare else 2, 3, height, width),),
             input_names=["pixels"],
             output_names=["all_boxes", "all_scores"],
