@@ -76,7 +76,7 @@ class TrainingBatches(Dataset[list[Batch]]):
 
     def decode_ahead(self, steps: int) -> None:
         """Unless the images would take too much memory, or so many steps would not read them all."""
-        if steps * self.batch_size >= len(self.index):
+        if self.memory_share and steps * self.batch_size >= len(self.index):
             self.images.keep_if_under(self.memory_share * available_memory() / self.ranks)
 
     def __len__(self) -> int:

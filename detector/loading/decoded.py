@@ -37,7 +37,7 @@ class DecodedImages:
     def keep_if_under(self, capacity: float) -> None:
         """Decodes every image now, if they take fewer bytes than this. Workers that are forked later share them."""
         images = range(len(self.index))
-        if not self.shown_by or not capacity:
+        if not self.shown_by:
             return
         if 3 * (self.index.image_sizes.prod(axis=1) / np.square([*map(self._reduction, images)])).sum() > capacity:
             return

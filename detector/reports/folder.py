@@ -38,15 +38,20 @@ class OutputFolder:
     """A folder in which a verb may write these files. It may replace only those that the same verb made."""
 
     def __init__(
-        self, command: Command, settings: Settings, files: Sequence[str], path: Path | None = None, ours: bool = False
+        self,
+        command: Command,
+        settings: Settings,
+        files: Sequence[str],
+        path: Path | None = None,
+        ours: Sequence[str] = (),
     ) -> None:
-        """`ours` says that the files there are known to be this verb's, as those of a run that it resumes are."""
+        """`ours` names the files there that are known to be this verb's, as those of a run that it resumes are."""
         self.path = path or output_path(command, settings)
         self.verb, self.files = command.verb, files
         self._refuse_data_set(settings)
         if self.path.exists() and not self.path.is_dir():
             raise DetectorError(f"output_dir is {self.path}, which is a file.")
-        makers = dict.fromkeys(files if ours else (), self.verb) | read_makers(self.path)
+        makers = dict.fromkeys(ours, self.verb) | read_makers(self.path)
         for name in files:
             maker = makers.get(name)
             if maker != self.verb and (maker == "train" or os.path.lexists(self.path / name)):

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
-
 
 def available_memory(cgroups: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> int:
     """In bytes. A container or a scheduler may allow a job far less than the machine has free, through a cgroup."""
+    import psutil  # Every command imports this module before it prints its help.
+
     limits = [psutil.virtual_memory().available]
     for line in cgroups.read_text().splitlines() if cgroups.exists() else []:
         _, controllers, group = line.split(":", 2)

@@ -75,7 +75,8 @@ class Run:
         if self.last:
             refuse_changes(self.path, stored.changes(self.last["settings"], plan.unfitted))
             plan.warn_of_changed_options()
-        self._output = OutputFolder(command, plan.unfitted, RUN_FILES, self.path, ours=self.last is not None)
+        ours = [name for name in RUN_FILES if self.last and name != MODEL]  # A model.pt may be a user's own copy.
+        self._output = OutputFolder(command, plan.unfitted, RUN_FILES, self.path, ours)
 
         self._data = RunData(plan.unfitted, self.last)
         self.train_split, self.val_split, self.test_split = self._data.train, self._data.val, self._data.test

@@ -108,3 +108,9 @@ def test_a_run_whose_data_now_reads_otherwise_gives_the_command_that_carries_on(
     message = mistake("train", *command, "trainer.steps=4")
     assert "data.train=" in message
     assert "Starting from" in cli(*shlex.split(message.splitlines()[-1])[1:], "trainer.steps=1")
+
+
+def test_a_users_own_model_pt_in_a_stored_run_is_not_overwritten():
+    command = command_of("runs-0.2.0/fine-tuned")
+    write(Path("run/model.pt"), "mine")
+    assert "model.pt was not made by `train`" in mistake("train", *command, "trainer.steps=4")
