@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +20,7 @@ CHAINS = (
     "models._efficientnet_blocks",
     "layers.conv_bn_act",
 )
+KEPT_SHAPES = 8  # A head that all maps share meets several in one pass.
 ONEDNN_NAMES: dict[type, str] = {
     nn.ReLU: "relu",
     nn.LeakyReLU: "leaky_relu",
@@ -77,16 +79,15 @@ class _PackedConvolution:
     """It calls the two operators that torch.compile does when it freezes a model, without the minute of compiling."""
 
     def __init__(self, conv: nn.Conv2d, activation: nn.Module | None, precision: torch.dtype) -> None:
-        self.weight, self.precision, self.is_packed = conv.weight, precision, False
+        weight, self.precision = conv.weight.detach().to(precision), precision
         self.bias = None if conv.bias is None else conv.bias.detach().to(precision)
         self.geometry = conv.padding, conv.stride, conv.dilation, conv.groups
         slope = [activation.negative_slope] if isinstance(activation, nn.LeakyReLU) else []
         self.activation = ONEDNN_NAMES.get(type(activation), "none"), slope, ""
+        # The best layout depends on the input's shape, and a kernel in another one can take twenty times as long.
+        pack = partial(torch.ops.mkldnn._reorder_convolution_weight, weight, *self.geometry)
+        self.packed_for = lru_cache(maxsize=KEPT_SHAPES)(pack)
 
     def __call__(self, features: Tensor) -> Tensor:
-        if not self.is_packed:  # The best layout depends on the input's shape.
-            weight = self.weight.detach().to(self.precision)
-            self.weight = torch.ops.mkldnn._reorder_convolution_weight(weight, *self.geometry, features.shape)
-            self.is_packed = True
-        convolve = torch.ops.mkldnn._convolution_pointwise
-        return convolve(features.to(self.precision), self.weight, self.bias, *self.geometry, *self.activation)
+        convolve, weight = torch.ops.mkldnn._convolution_pointwise, self.packed_for(features.shape)
+        return convolve(features.to(self.precision), weight, self.bias, *self.geometry, *self.activation)
