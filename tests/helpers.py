@@ -6,7 +6,9 @@ import multiprocessing
 import os
 import socket
 import sys
+import threading
 import time
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 from unittest import mock
 
@@ -129,6 +131,15 @@ def start_ranks(count, verb, *arguments, log, prepare=None):
 def rank_environment(rank, count, port):
     values = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
     return {name: str(value) for name, value in values.items()}
+
+
+@contextlib.contextmanager
+def serving(handler):
+    """A server on loopback, which no proxy stands before."""
+    with mock.patch.dict(os.environ, no_proxy="127.0.0.1"), ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
 
 
 def free_port():

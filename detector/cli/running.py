@@ -15,7 +15,7 @@ def settings_to_run(command: Command, checkpoint: Checkpoint, inherited: Setting
     if "backend" not in checkpoint:
         check(settings, keys)
         return settings
-    fixed = [key for key in command.typed if key.lstrip("+~").startswith(("model", "backbone", "trainer.precision"))]
+    fixed = [key for key in command.typed if key.startswith(("model", "backbone", "trainer.precision"))]
     if fixed or str(settings.trainer.device).startswith("cuda"):
         raise DetectorError(
             f"{checkpoint['path']} runs on the CPU as it was exported, so {[*fixed, 'trainer.device'][0]} "

@@ -74,10 +74,10 @@ class ImageError(DetectorError):
         return f"{self.path}: {self.cause}"
 
 
-def or_error[Result](read: Callable[[Any], Result], path: Any) -> Result | ImageError:
+def or_error[Key, Result](read: Callable[[Key], Result], image: Key) -> Result | ImageError:
     """Returns the error instead of raising it, for callers that go on past a bad file."""
     try:
-        return read(path)
+        return read(image)
     except ImageError as error:
         return error
 

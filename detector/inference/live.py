@@ -1,17 +1,16 @@
 """Cameras and network streams: naming them without their secrets, opening them, and stopping."""
 
 import re
-import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from detector.errors import DetectorError
-from detector.runtime.ranks import STOP_SIGNALS
+from detector.runtime.signals import stop_signals_go_to
 
 SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "srt", "tcp", "udp", "rtp")
 TIMEOUT_SECONDS = 10
@@ -70,10 +69,5 @@ def _camera(av: Any, number: int) -> dict[str, Any]:
 def stop_requests() -> Iterator[threading.Event]:
     """Ctrl-C and its like only set the event, however often they come: what a feed showed cannot be read again."""
     event = threading.Event()
-    with ExitStack() as restore:
-        for number in STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ():
-            previous = signal.getsignal(number) or signal.SIG_DFL
-            if (number.name, previous) != ("SIGHUP", signal.SIG_IGN):  # As under nohup.
-                signal.signal(number, lambda *_: event.set())
-                restore.callback(signal.signal, number, previous)
+    with stop_signals_go_to(lambda *_: event.set()):
         yield event

@@ -55,13 +55,13 @@ class Reporting:
         return found.select(~is_second)
 
 
-def _stored_set(name: str, checkpoint: Mapping[str, Any]) -> dict[str, float]:
+def _stored_set(kind: str, checkpoint: Mapping[str, Any]) -> dict[str, float]:
     if "thresholds" not in checkpoint["about"]:
-        raise DetectorError(f"threshold={name} needs the model.pt of a finished run, unlike {checkpoint['path']}.")
-    points = checkpoint["about"]["thresholds"][STORED_SETS[name]]
-    if unknown := [name for name, point in points["per_class"].items() if not point]:
+        raise DetectorError(f"threshold={kind} needs the model.pt of a finished run, unlike {checkpoint['path']}.")
+    points = checkpoint["about"]["thresholds"][STORED_SETS[kind]]["per_class"]
+    if unknown := [name for name, point in points.items() if not point]:
         log.warning("No threshold was found for these classes, which get the stored one: %s", ", ".join(unknown))
-    return {name: point["threshold"] for name, point in points["per_class"].items() if point}
+    return {name: point["threshold"] for name, point in points.items() if point}
 
 
 def _checked(value: Any) -> float:

@@ -4,7 +4,7 @@ import errno
 import logging
 import signal
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,21 +92,24 @@ class EvaluationBatches(Dataset[tuple[Tensor, Tensor]]):
     def __getitem__(self, images: range) -> tuple[Tensor, Tensor]:
         inputs, readable = [], torch.ones(len(images), dtype=torch.bool)
         for row, image in enumerate(images):
-            try:
-                pixels = read_image(self.index.paths[image], self.index.orientations[image], self.pixel_range)
-            except ImageError as error:
-                if not self.skip_unreadable:
-                    raise
+            pixels, error = self._read(image)
+            if error:
                 log.warning("%s. Its objects count as missed.", error)
-                pixels, readable[row] = np.zeros((1, 1, 3), np.uint8), False
+                readable[row] = False
             inputs.append(self.prepare(pixels))
         return torch.from_numpy(np.stack(inputs)), readable
 
     def original(self, images: range, row: int) -> np.ndarray:
         """One of these images at its full size."""
-        with suppress(ImageError):  # It was reported with its batch.
-            return read_image(self.index.paths[images[row]], self.index.orientations[images[row]], self.pixel_range)
-        return np.zeros((1, 1, 3), np.uint8)
+        return self._read(images[row])[0]
+
+    def _read(self, image: int) -> tuple[np.ndarray, ImageError | None]:
+        try:
+            return read_image(self.index.paths[image], self.index.orientations[image], self.pixel_range), None
+        except ImageError as error:
+            if not self.skip_unreadable:
+                raise
+            return np.zeros((1, 1, 3), np.uint8), error
 
 
 @dataclass

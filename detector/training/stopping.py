@@ -4,7 +4,6 @@ import logging
 import os
 import signal
 import subprocess
-import threading
 import time
 from contextlib import ExitStack
 from typing import Any, Self
@@ -12,6 +11,7 @@ from typing import Any, Self
 import torch
 
 from detector.runtime.ranks import STOP_SIGNALS, all_reduce_sum
+from detector.runtime.signals import stop_signals_go_to
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +34,7 @@ class StopRequests(ExitStack):
         self.signal: str | None = None
 
     def __enter__(self) -> Self:
-        for number in STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ():
-            previous = signal.getsignal(number) or signal.SIG_DFL  # None means that it was set outside Python.
-            if (number.name, previous) != (HANG_UP, signal.SIG_IGN):  # As under nohup.
-                signal.signal(number, self._note)
-                self.callback(signal.signal, number, previous)
+        self.enter_context(stop_signals_go_to(self._note))
         return self
 
     def agreed_reason(self) -> str | None:

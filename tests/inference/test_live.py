@@ -7,7 +7,7 @@ import re
 import signal
 import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -24,7 +24,7 @@ from detector.inference.prediction import Prediction
 from detector.inference.predictor import Predictor
 from detector.inference.video import VideoReader
 from tests.datasets.folders import encoded, scene
-from tests.helpers import REPOSITORY, before_call, cli, mistake
+from tests.helpers import REPOSITORY, before_call, cli, mistake, serving
 from tests.inference.clips import write_clip
 
 MODEL = REPOSITORY / "tests/golden/runs-0.3.0/fitted-yolov2.pt"
@@ -55,12 +55,9 @@ class Camera(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def host(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Camera) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+def host():
+    with serving(Camera) as server:
         yield f"127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 def records():

@@ -4,10 +4,9 @@ import hashlib
 import io
 import socket
 import tarfile
-import threading
 import zipfile
 from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 
 import huggingface_hub.constants
@@ -22,7 +21,7 @@ from detector.models.weights.files import hub_weights, weights_folder
 from detector.runtime import downloads
 from detector.runtime.downloads import download, verify_digest
 from tests.datasets import exports
-from tests.helpers import cli, free_port, mistake, write
+from tests.helpers import cli, free_port, mistake, serving, write
 
 CONTENT = bytes(range(256)) * 2000
 VERIFY = partial(verify_digest, algorithm="md5", start=hashlib.md5(CONTENT).hexdigest())
@@ -61,15 +60,12 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with serving(Handler) as server:
         server.files, server.requests, server.ranges, server.cut_after = {"/file": CONTENT}, [], True, None
         server.faults, server.waits = [], []
         monkeypatch.setattr(downloads, "time", SimpleNamespace(sleep=server.waits.append))
         server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
-        server.shutdown()
 
 
 def test_a_download_goes_on_for_as_long_as_it_makes_progress(server, tmp_path):

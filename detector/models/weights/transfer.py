@@ -18,9 +18,7 @@ def transfer_weights(source: Detector, target: Detector) -> None:
 
     If only one of the models has a neck, they share nothing but the backbone.
     """
-    if type(source.neck) is not type(target.neck):
-        _transfer_backbone(source, target)
-        return
+    keeps_head = type(source.neck) is type(target.neck)
     kept = match_names(target.classes, source.classes)
     shared = list(range(target.head.shared_outputs))
     source_rows = shared + [len(shared) + label for label in kept.values()]
@@ -30,7 +28,7 @@ def transfer_weights(source: Detector, target: Detector) -> None:
         return tensor.unflatten(0, (-1, len(shared) + len(model.classes)))
 
     outputs = {parameter for layer in target.head.output_layers() for parameter in layer.parameters()}
-    trained, fresh = source.state_dict(), []
+    trained, fresh = source.state_dict() if keeps_head else source.backbone.state_dict(prefix="backbone."), []
     for name, tensor in target.state_dict(keep_vars=True).items():
         old = trained.get(name)
         if old is not None and tensor in outputs:
@@ -45,6 +43,9 @@ def transfer_weights(source: Detector, target: Detector) -> None:
             raise DetectorError(f"The checkpoint has another backbone: its {name} is missing or of another shape.")
         fresh.append(name)
 
+    if not keeps_head:
+        log.info("Kept the backbone, under a new neck and head. fit=false keeps the checkpoint's head and classes too.")
+        return
     log.info("Kept the outputs of %d classes: %s", len(kept), ", ".join(kept) or "none")
     if new_classes := [name for name in target.classes if name not in kept]:
         log.info("New classes: %s", ", ".join(new_classes))
@@ -52,12 +53,3 @@ def transfer_weights(source: Detector, target: Detector) -> None:
         log.warning("The data lacks these classes of the checkpoint, which are dropped: %s", ", ".join(dropped))
     if fresh:
         log.warning("These have changed shape, and start afresh: %s", ", ".join(fresh))
-
-
-def _transfer_backbone(source: Detector, target: Detector) -> None:
-    trained = source.backbone.state_dict()
-    for name, tensor in target.backbone.state_dict().items():
-        if name not in trained or trained[name].shape != tensor.shape:
-            raise DetectorError(f"The checkpoint has another backbone: its {name} is missing or of another shape.")
-        tensor.copy_(trained[name])
-    log.info("Kept the backbone, under a new neck and head. fit=false keeps the checkpoint's head and classes too.")
