@@ -61,12 +61,14 @@ class Batch(NamedTuple):
 
     images: Tensor  # (B, H, W, 3) RGB uint8
     targets: Targets
+    unknown: Tensor | None = None  # (B, C): the classes that each image was not labelled for, if the data has any.
 
     def to(self, device: device) -> Batch:
-        return Batch(self.images.to(device, non_blocking=True), self.targets.to(device))
+        unknown = None if self.unknown is None else self.unknown.to(device, non_blocking=True)
+        return Batch(self.images.to(device, non_blocking=True), self.targets.to(device), unknown)
 
     def tensors(self) -> tuple[Tensor, ...]:
-        return (self.images, *self.targets)
+        return (self.images, *self.targets, *([] if self.unknown is None else [self.unknown]))
 
 
 class Loss(NamedTuple):

@@ -5,7 +5,7 @@ defaults:
 
 data:
   _target_: detector.datasets.discovery.custom.Custom
-  root: null # Your folder, its data.yaml, or a zip of it.
+  root: null # Your folder, its data.yaml, or a zip of it; or several, as in [a,b].
   format: auto # voc, coco, yolo, csv, labelme, cvat or label-studio
   train: null # The splits to train on, such as [train,val]. null: found in the data.
   val: null # The splits that choose best.pt and the score threshold.

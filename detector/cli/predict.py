@@ -2,15 +2,19 @@
 
 import logging
 from contextlib import nullcontext
+from functools import partial
 
 from detector.cli.running import reporting_of, settings_to_run
+from detector.datasets.discovery.history import History
 from detector.datasets.formats import LabelFormat
 from detector.errors import DetectorError
 from detector.inference.drawings import DRAWINGS_FOLDER
 from detector.inference.labels import DATASET_FOLDER, labelled_dataset
 from detector.inference.live import stop_requests
 from detector.inference.media import DETECTIONS_FILE, MediaRun
+from detector.inference.picking import pick_sources
 from detector.inference.predictor import Predictor
+from detector.inference.reporting import Reporting
 from detector.inference.sources import find_sources
 from detector.interop.published import open_model
 from detector.models.checkpoint import Checkpoint, restore_model
@@ -25,10 +29,13 @@ from detector.text import counted
 
 log = logging.getLogger(__name__)
 
+DOUBTFUL_SHARE = 0.3  # Of the threshold. An untrained model's many weaker boxes would outweigh the real doubts.
+
 
 class Keys(Architecture):
     one_class: bool
     stride: PositiveInt
+    pick: PositiveInt | None
     draw: bool
     labels: LabelFormat | None
     batch_size: PositiveInt | None
@@ -44,7 +51,13 @@ def main(command: Command) -> None:
     output = OutputFolder(command, settings, files)
     model = checkpoint.get("backend") or restore_model(checkpoint, settings)
     reporting = reporting_of(command, settings, model.classes, checkpoint)
-    predictor = Predictor(model, batch_size=settings.batch_size, reporting=reporting, **settings.trainer)
+    predictor_with = partial(Predictor, model, batch_size=settings.batch_size, **settings.trainer)
+    if settings.pick:
+        unsure_too = Reporting(tuple(threshold * DOUBTFUL_SHARE for threshold in reporting.thresholds), one_class=False)
+        seen = History.of(checkpoint["about"]).trained_on
+        looking = predictor_with(reporting=unsure_too)
+        sources = pick_sources(looking, reporting.thresholds, sources, settings.pick, settings.stride, seen)
+    predictor = predictor_with(reporting=reporting)
     levels = predictor.pixel_range
     with (
         output.writing() as folder,

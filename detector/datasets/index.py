@@ -12,6 +12,7 @@ from detector.boxes import sizes
 from detector.datasets.duplicates import content_digests
 from detector.errors import DetectorError, suggest
 from detector.names import match_names
+from detector.structures import Detections
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class DatasetIndex:
     areas: np.ndarray  # (M,) of the object's outline where that is known, else of its box
     # The path of each image that is a near copy of a training image, with the path of that one.
     near_copies: dict[str, str] = field(default_factory=dict)
+    unknown: np.ndarray | None = None  # (N, C) bool: the classes that each image was not labelled for, if any are.
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -67,8 +69,8 @@ class DatasetIndex:
     def fingerprint(self) -> str:
         """Changes with the images' names or any label, but not with where the folder is."""
         content = hashlib.sha256("\n".join([*self.classes, *self.ids]).encode(errors="replace"))
-        for array in (self.starts, self.boxes, self.labels, self.ignored):
-            content.update(array.tobytes())
+        for array in (self.starts, self.boxes, self.labels, self.ignored, self.unknown):
+            content.update(b"" if array is None else array.tobytes())
         return f"{len(self)} images with {len(self.boxes)} boxes ({content.hexdigest()[:12]})"
 
     @staticmethod
@@ -86,6 +88,7 @@ class DatasetIndex:
         of_boxes = ("boxes", "labels", "difficult", "crowd", "areas")
         columns = {name: getattr(self, name)[kept] for name in of_images}
         columns |= {name: getattr(self, name)[kept[self.box_images]] for name in of_boxes}
+        columns["unknown"] = None if self.unknown is None else self.unknown[kept]
         return replace(self, starts=np.cumsum([0, *np.diff(self.starts)[kept]]), **columns)
 
     def with_classes(self, classes: list[str]) -> DatasetIndex:
@@ -100,4 +103,12 @@ class DatasetIndex:
         relabel = np.array([numbers.get(name, -1) for name in self.classes], np.int64)
         ids = dict(zip(relabel.tolist(), self.category_ids, strict=True))
         category_ids = [*map(ids.get, range(len(classes)))]
-        return replace(self, classes=classes, category_ids=category_ids, labels=relabel[self.labels])
+        unknown = None
+        if self.unknown is not None:
+            unknown = np.zeros((len(self), len(classes)), bool)
+            unknown[:, relabel[relabel >= 0]] = self.unknown[:, relabel >= 0]
+        return replace(self, classes=classes, category_ids=category_ids, labels=relabel[self.labels], unknown=unknown)
+
+    def scorable(self, found: Detections) -> Detections:
+        """Less those of a class that their image was not labelled for, which are neither right nor wrong."""
+        return found if self.unknown is None else found.select(~self.unknown[found.images, found.labels])

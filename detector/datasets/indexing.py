@@ -72,6 +72,8 @@ def build_index(split: Split, classes: list[str], problems: list[Problem], needs
 
     stated_ids = [image.coco_id for image in images]
     states_image_ids = len({*stated_ids} - {None}) == len(images)
+    is_partial = any(image.unknown for image in images)
+    unknown = np.array([[name in image.unknown for name in classes] for image in images]) if is_partial else None
     return DatasetIndex(
         name=split.name,
         classes=list(classes),
@@ -89,6 +91,7 @@ def build_index(split: Split, classes: list[str], problems: list[Problem], needs
         difficult=difficult[keep] != 0,
         crowd=crowd[keep] != 0,
         areas=np.where(np.isnan(areas[keep]), area(clipped[keep]), areas[keep]),
+        unknown=unknown,
     )
 
 

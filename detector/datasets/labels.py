@@ -37,6 +37,7 @@ class LabelledImage:
     objects: list[tuple[str, Box, bool, bool, float]] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)  # In its label file. They matter only if the image is used.
     merged_files: tuple[str, ...] = ()  # Other label files that gave it objects.
+    unknown: frozenset[str] = frozenset()  # The classes that it was not labelled for.
     frame: tuple[int, int, int] | None = None  # Its width, height and EXIF orientation, once its header is read.
 
 

@@ -40,7 +40,11 @@ def _thumbnail(path: str) -> np.ndarray:
         image, _ = read_reduced(path, header.orientation, at_most=min(header.stored_size) / SIDE)
     except ImageError:
         return np.zeros((SIDE, SIDE), np.uint8)
-    # Pillow resizes in whole numbers, where OpenCV's rounding depends on the processor.
+    return thumbnail_of(image)
+
+
+def thumbnail_of(image: np.ndarray) -> np.ndarray:
+    """Pillow resizes in whole numbers, where OpenCV's rounding depends on the processor."""
     return np.asarray(Image.fromarray(image).convert("L").resize((SIDE, SIDE), Image.Resampling.BILINEAR))
 
 

@@ -1,7 +1,7 @@
 """What every `data=` choice offers."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ from detector.datasets import checks
 from detector.datasets.discovery.holdout import HOLD_OUT
 from detector.datasets.index import DatasetIndex
 from detector.datasets.indexing import build_index, read_frames
-from detector.datasets.labels import Labels, Problem, Role, list_problems
+from detector.datasets.labels import Labels, Problem, Role, as_list, list_problems
 from detector.errors import DetectorError
 from detector.runtime.memory import collector_paused
 from detector.text import counted
@@ -17,6 +17,11 @@ from detector.text import counted
 log = logging.getLogger(__name__)
 
 PURPOSES: dict[Role, str] = {"train": "Training", "val": "Validating", "eval": "Scoring"}
+
+
+def data_roots(settings: Mapping[str, Any]) -> list[Path]:
+    """`data.root` may be one place, several or none."""
+    return [Path(root).expanduser() for root in as_list(settings.get("data.root") or [])]
 
 
 class DataSource:

@@ -51,7 +51,7 @@ class SplitRunner:
                 "The run is saved: restore them, and run the same command again."
             )
         found = Detections.concatenate([result for of_rank in gather(batch_results) for result in of_rank])
-        return found.select(np.argsort(found.images, kind="stable"))
+        return index.scorable(found.select(np.argsort(found.images, kind="stable")))
 
     def close(self) -> None:
         self.loader.close()

@@ -14,6 +14,7 @@ from detector.datasets.discovery.history import History
 from detector.datasets.discovery.holdout import HOLD_OUT, divided, hold_out
 from detector.datasets.index import DatasetIndex
 from detector.datasets.near_copies import originals, thumbnails
+from detector.datasets.source import data_roots
 from detector.errors import DetectorError
 from detector.evaluation.metrics import restricted
 from detector.evaluation.result_files import read_detections
@@ -38,10 +39,7 @@ def load_for_model(settings: Settings, checkpoint: dict[str, Any]) -> DatasetInd
     @cache
     def training_files() -> list[str]:
         """A checkpoint holds no pictures, so they are sought here, and where a user's data was at the time."""
-        roots = [
-            source.root,
-            *([Path(stored.data.root)] if stored.get("data.holdout") and stored.get("data.root") else []),
-        ]
+        roots = [*source.roots, *(data_roots(stored) if stored.get("data.holdout") else [])]
         is_known = len(history.trained_on) > 0
         return (
             history.among_trained([f for root in dict.fromkeys(roots) for f in image_files(root)]) if is_known else []
@@ -85,7 +83,7 @@ def load_with_detections(settings: Settings, path: Path) -> tuple[DatasetIndex, 
     if isinstance(source, Custom) and settings.data.eval is None:
         source.divide = lambda pool, _: divided(pool, {*range(len(pool.images))}, pool.name)
     (index,) = source.load("eval", needs_images=False)
-    detections = read_detections(path, index)
+    detections = index.scorable(read_detections(path, index))
     if not isinstance(source, Custom):
         return index, detections
     if source.pool is None:

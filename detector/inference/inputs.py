@@ -62,7 +62,7 @@ def inputs_of(source: Any, stride: int = 1) -> Iterator[Input]:
     elif isinstance(source, str | os.PathLike):
         files = find_sources(os.fspath(source))
         for file in files:
-            yield from _in_file(file.path, stride, is_one_of_many=len(files) > 1)
+            yield from inputs_in_file(file.path, stride, is_one_of_many=len(files) > 1)
     elif _is_one_image(source):
         yield Input(source)
     else:
@@ -72,7 +72,7 @@ def inputs_of(source: Any, stride: int = 1) -> Iterator[Input]:
             elif feed := feed_of(item):
                 yield from _frames(feed, stride)
             else:
-                yield from _in_file(Path(item).expanduser(), stride, is_one_of_many=False)
+                yield from inputs_in_file(Path(item).expanduser(), stride, is_one_of_many=False)
 
 
 def _frames(video: Path | Feed, stride: int) -> Iterator[Input]:
@@ -80,7 +80,7 @@ def _frames(video: Path | Feed, stride: int) -> Iterator[Input]:
         yield Input(frame.pixels, Origin(video if isinstance(video, Path) else None, frame.number))
 
 
-def _in_file(path: Path, stride: int, is_one_of_many: bool) -> Iterator[Input]:
+def inputs_in_file(path: Path, stride: int, is_one_of_many: bool) -> Iterator[Input]:
     file = Input(path, Origin(path), is_one_of_many)
     if is_video(path):
         with file.reading():

@@ -107,13 +107,14 @@ class MediaRun:
             return _Picture(source, self.predictor.prepare(frame.pixels), frame)
 
         video, milliseconds = VideoReader(source.place, self.stride, self.stop), 0
+        wanted = (frame for frame in video if source.frames is None or frame.number in source.frames)
         if source.feed:
             log.info("Reading %s. Ctrl-C stops, and keeps the results.", source.feed)
         with (
             video_writer(self._drawings.path_for(source)) if self.draw else nullcontext() as write,
             progress(source.name, round(1000 * video.stated_seconds) or None) as advance,
         ):
-            for picture, found in self._predict(map_ahead(prepare, video)):
+            for picture, found in self._predict(map_ahead(prepare, wanted)):
                 frame = picture.frame
                 assert frame
                 if write:

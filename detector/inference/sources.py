@@ -24,6 +24,7 @@ class Source(NamedTuple):
     name: str  # Relative to what the sources have in common.
     is_video: bool
     feed: Feed | None = None  # Then `path` and `name` only serve to name its outputs.
+    frames: frozenset[int | None] | None = None  # Of a video, the only ones to use.
 
     @property
     def place(self) -> Path | Feed:

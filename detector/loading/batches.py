@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, count, islice
 
 import numpy as np
 import torch
@@ -103,13 +103,16 @@ class TrainingBatches(Dataset[list[Batch]]):
     def batch(self, positions: Sequence[int], size: Size) -> Batch:
         images = torch.empty(len(positions), *width_height(size)[::-1], 3, dtype=torch.uint8)
         samples = [self._sample(position, out) for position, out in zip(positions, images.numpy(), strict=True)]
-        return Batch(images, Targets.from_lists(*zip(*samples, strict=True)))
+        unknown = self.index.unknown
+        own = None if unknown is None else torch.from_numpy(unknown[[*map(self.order.at, positions)]])
+        return Batch(images, Targets.from_lists(*zip(*samples, strict=True)), own)
 
     def _sample(self, position: int, out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         image = self.order.at(position)
         rng = generator(self.seed, Stream.AUGMENTATION, position)
         choices = generator(self.seed, Stream.MIXING, position)
-        images = chain([image], iter(lambda: self.order.draw(choices), None))
+        others = iter(lambda: self.order.draw(choices), None)
+        images = chain([image], (other for other in others if self._labelled_alike(image, other)))
         progress = position / (self.steps * self.batch_size)
         whole = self.windows_of
         if whole and whole.wh == width_height(self.size):  # Whole images grow and shrink with a multi-scale input.
@@ -117,12 +120,17 @@ class TrainingBatches(Dataset[list[Batch]]):
         regions = Regions(whole, self.class_weights, (out.shape[1], out.shape[0]), self.shrinks) if whole else None
         return self.mixing(lambda part: self._paint(next(images), regions, rng, part), out, progress, choices)
 
+    def _labelled_alike(self, image: int, other: int) -> bool:
+        """A sample has one set of unknown classes, so all its images must."""
+        return self.index.unknown is None or bool((self.index.unknown[image] == self.index.unknown[other]).all())
+
     def _paint(
         self, first: int, regions: Regions | None, rng: np.random.Generator, out: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """One bad file must not cost a run, so the next image stands in for it. Many in a row mean a lost disk."""
         index = self.index
-        for image in (n % len(index) for n in range(first, first + MAX_STAND_INS)):
+        following = (n % len(index) for n in count(first))
+        for image in islice((each for each in following if self._labelled_alike(first, each)), MAX_STAND_INS):
             rows = index.starts[image] + np.flatnonzero(self.trainable[index.rows(image)])
             read, image_size = partial(self.images.read, image), index.image_sizes[image]
             boxes, labels, out_size = index.boxes[rows], index.labels[rows], np.array(out.shape[1::-1])

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from detector.boxes import sizes
+from detector.errors import DetectorError
 from detector.models.backbones.base import Backbone
 from detector.models.scale import Scale
 from detector.models.tiles import BOXES_PER_DETECTION, largest_tile, lay_tiles
@@ -88,6 +89,16 @@ class Head(nn.Module):
     def output_layers(self) -> list[nn.Module]:
         """The layers whose size depends on the classes."""
         raise NotImplementedError
+
+    def as_background(self, output: Any, classes: Tensor) -> Any:
+        """The same outputs, with the chance of each image's marked `classes` (B, C) counted as that of background.
+
+        Any loss then leaves it open whether a place with no label is empty, or holds an object of such a class.
+        """
+        raise DetectorError(
+            f"The folders of data.root list different classes, which {type(self).__name__} cannot learn from: "
+            "it has no `as_background` method."
+        )
 
     def decode(self, output: Any) -> tuple[Tensor, Tensor]:
         """Raw outputs -> boxes (B, N, 4) xyxy as fractions of the input, and scores (B, N, C)."""

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+NEVER = -1e4  # A logit that a softmax gives no share. With -inf, gradients would not be finite.
+
 
 class DarknetConv(nn.Sequential):
     """Darknet's building block: a convolution, BatchNorm and a leaky ReLU."""

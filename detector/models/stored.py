@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+from detector.datasets.source import data_roots
 from detector.errors import DetectorError
 from detector.models.building import prior_keys, training_wh
 from detector.models.migrations import with_named_splits
@@ -47,9 +48,11 @@ def for_evaluation(command: Command, stored: Settings) -> Settings:
     model = model.with_values({"choices.data": choice})
     if "data" not in stored:
         return model
-    root = Path(stored.data.get("root") or "")
-    if "data.root" in command.typed and root.exists() and not _same_place(resolve(command, model).data.root, root):
-        return model  # Another folder, which need not have the same splits.
+    roots = data_roots(stored) or [Path()]
+    if "data.root" in command.typed and all(root.exists() for root in roots):
+        typed = data_roots(resolve(command, model))
+        if len(typed) != len(roots) or not all(map(_same_place, typed, roots)):
+            return model  # Other folders, which need not have the same splits.
     return _with_data_found(command, model.with_values({"data": stored.data.without("mirror")}))
 
 
@@ -103,12 +106,14 @@ def _smallest(*sizes: Any) -> Any:
 
 def _with_data_found(command: Command, stored: Settings) -> Settings:
     """If the data is no longer where it was, its default place is tried."""
-    if (stored_root := stored.get("data.root")) is None:
+    if not (roots := data_roots(stored)):
         return stored
-    if not Path(stored_root).exists():
+    if gone := [root for root in roots if not root.exists()]:
         stored = stored.without("data.root")
     if (root := resolve(command, stored).data.get("root")) is None:
-        raise DetectorError(f"The model's data is no longer in {stored_root}. Say where it is with data.root=FOLDER.")
+        raise DetectorError(
+            f"The model's data is no longer in {(gone or roots)[0]}. Say where it is with data.root=FOLDER."
+        )
     return with_named_splits(stored, root)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from detector.datasets.discovery.folder import OUTPUT_MARKER
+from detector.datasets.source import data_roots
 from detector.errors import DetectorError
 from detector.runtime.makers import add_makers, read_makers
 from detector.runtime.ranks import gather
@@ -87,11 +88,11 @@ class OutputFolder:
 
     def _refuse_data_set(self, settings: Settings) -> None:
         """Within a user's data set, only a folder that is asked for and is ours alone may be written to."""
-        if stored_name(settings.get("data._target_", "")) != "Custom" or not settings.data.root:
+        if stored_name(settings.get("data._target_", "")) != "Custom":
             return
-        root, path = Path(settings.data.root).expanduser().resolve(), self.path.resolve()
+        roots, path = [root.resolve() for root in data_roots(settings)], self.path.resolve()
         is_ours = not path.exists() or any((folder / OUTPUT_MARKER).exists() for folder in (path, *path.parents))
-        if path == root or (path.is_relative_to(root) and not (is_ours and settings.output_dir)):
+        if path in roots or (any(map(path.is_relative_to, roots)) and not (is_ours and settings.output_dir)):
             raise DetectorError(
                 f"The output would go to {self.path}, inside the data set. Set output_dir to a folder outside it."
             )

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from detector.datasets.index import DatasetIndex
+from detector.datasets.source import data_roots
 from detector.drawing import as_jpeg
 from detector.evaluation.coco import write_coco_results
 from detector.evaluation.devkit import write_devkit
@@ -61,7 +62,7 @@ def subject_of(settings: Settings, source: object) -> str:
     """Says which model and data are scored. `source` is the checkpoint, or the files of detections."""
     choices = settings.choices
     model = f" ({choices['model']} on {choices['backbone']})" if choices.get("model") else ""
-    return f"{source}{model}, scored on {settings.data.get('root', choices['data'])}"
+    return f"{source}{model}, scored on {' and '.join(map(str, data_roots(settings))) or choices['data']}"
 
 
 def write_evaluation(

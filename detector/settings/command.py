@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -111,9 +112,13 @@ def _protected(override: str, is_sweep: bool) -> str:
     key, _, value = override.partition("=")
     if value in ("", "null") or {"'", '"'} & {value[0], value.lstrip("[")[:1]}:
         return override
-    if key in PATH_KEYS:
+    # A folder's own name may be in brackets too.
+    is_list = key == "data.root" and value[0] + value[-1] == "[]" and not os.path.lexists(value)
+    if is_list and is_sweep:
+        return override
+    if key in PATH_KEYS and not is_list:
         return f"{key}={','.join(map(_quoted, value.split(',') if is_sweep else [value]))}"
-    if key in NAME_LIST_KEYS and not is_sweep:
+    if is_list or (key in NAME_LIST_KEYS and not is_sweep):
         names = value[1:-1] if value[0] + value[-1] == "[]" else value
         return f"{key}=[{','.join(_quoted(name.strip()) for name in names.split(','))}]"
     return override

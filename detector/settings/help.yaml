@@ -43,6 +43,7 @@ predict: |
     stride=5             use one frame in five of a video
     threshold=0.4        the score that a box must exceed; or {cat:0.3}, per_class, for_precision. Default: model.pt's
     labels=yolo          or voc, coco, yolo-flat, yolo-cvat: also write dataset/, to correct and train on
+    pick=50              write only the 50 images that are most worth correcting
     draw=false           write detections.json alone
     output_dir=FOLDER    by default, a new folder under runs/
     trainer.device=cpu   or cuda, cuda:1

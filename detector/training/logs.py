@@ -75,7 +75,7 @@ class RunLog:
 
 def sample_sheet(batch: Batch, classes: list[str]) -> np.ndarray:
     """Augmented samples with the boxes that the loss is given."""
-    samples = zip(*(tensor[:SAMPLES_SHOWN].cpu().numpy() for tensor in batch.tensors()), strict=True)
+    samples = zip(*(tensor[:SAMPLES_SHOWN].cpu().numpy() for tensor in (batch.images, *batch.targets)), strict=True)
     sides = np.tile(batch.images.shape[2:0:-1], 2)  # Width, height, width, height.
     return tile(
         [draw_boxes(image, boxes[real] * sides, labels[real], classes) for image, boxes, labels, real in samples]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from detector.datasets.index import DatasetIndex
+from detector.datasets.source import data_roots
 from detector.errors import DetectorError
 from detector.fitting.choices import fit
 from detector.fitting.geometry import measurable
@@ -90,9 +91,10 @@ class Plan:
     def _resolved(self, fitted: Mapping[str, Any] | None) -> Settings:
         settings = resolve(self.command, self.inherited, fitted or {})
         # Absolute, so that the stored settings find these from any folder.
-        for key, path in settings.select("checkpoint", "data.root").flat().items():
-            if path and not (key == "checkpoint" and is_published_name(path)):
-                settings = settings.with_values({key: str(Path(str(path)).expanduser().absolute())})
+        if settings.checkpoint and not is_published_name(settings.checkpoint):
+            settings = settings.with_values({"checkpoint": str(Path(str(settings.checkpoint)).expanduser().absolute())})
+        if roots := [str(root.absolute()) for root in data_roots(settings)]:
+            settings = settings.with_values({"data.root": roots if isinstance(settings.data.root, tuple) else roots[0]})
         try:
             check(settings, self.keys, unfitted=fitted is None and settings.fit is True)
         except DetectorError as error:

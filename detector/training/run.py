@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from detector.datasets.source import data_roots
 from detector.errors import DetectorError
 from detector.models import stored
 from detector.models.checkpoint import Checkpoint
@@ -119,7 +120,9 @@ class Run:
 
     def _refuse_other_data(self, changes: list[str]) -> None:
         lines, settings = "".join(f"  {change}\n" for change in changes), self.settings
-        words = [f"checkpoint={self.path / LAST}", f"data={settings.choices.data}", f"data.root={settings.data.root}"]
+        root = ",".join(map(str, roots := data_roots(settings)))
+        words = [f"checkpoint={self.path / LAST}", f"data={settings.choices.data}"]
+        words.append(f"data.root=[{root}]" if len(roots) > 1 else f"data.root={root}")
         raise DetectorError(
             f"{self.path} holds a run on other data:\n{lines}To resume, restore the data, or name the run's "
             "splits with data.train=, data.val= and data.eval=. To carry on from its weights in a new run:\n"

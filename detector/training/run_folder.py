@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from detector.datasets.discovery.history import History
 from detector.datasets.index import DatasetIndex
+from detector.datasets.source import data_roots
 from detector.errors import DetectorError
 from detector.evaluation.headlines import HEADLINES
 from detector.evaluation.metrics import Metrics
@@ -103,7 +104,9 @@ class RunFolder:
 
     def save_model(self, model: Detector, split: DatasetIndex, metrics: Metrics) -> None:
         """The one file to hand over: the final weights, with what their user should know. `split` was trained on."""
-        source = Path(model.settings.get("data.root") or "").name if "data.holdout" in model.settings else None
+        source = (
+            " and ".join(root.name for root in data_roots(model.settings)) if "data.holdout" in model.settings else None
+        )
         data = {"name": source or model.settings.choices.data, "split": split.name, "images": len(split)}
         about = {key: metrics[key] for key in ("step", "threshold", "threshold_chosen_on", "thresholds")}
         about["scores"] = {key: metrics[key] for key in ("split", "images", "intervals", *HEADLINES) if key in metrics}

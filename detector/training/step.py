@@ -98,11 +98,13 @@ class TrainingStep:
     def backward(self, micro_batches: Sequence[Batch], synchronize: bool = True) -> tuple[list[str], Tensor]:
         """Accumulates gradients. Returns the loss terms' names, and their sums followed by the normaliser."""
         totals, progress = [], {"images_seen": self.images_seen} if self.wants_images_seen else {}
-        for count, (images, targets) in enumerate(micro_batches, start=1):
+        for count, (images, targets, unknown) in enumerate(micro_batches, start=1):
             is_local = not synchronize or count < len(micro_batches)
             with self.ddp.no_sync() if self.ddp and is_local else contextlib.nullcontext():
                 with autocast(self.device, self.precision):
                     output = self.network(images)
+                if unknown is not None:
+                    output = self.model.head.as_background(output, unknown)
                 loss = self.loss(output, targets, **progress)
                 terms = torch.stack(list(loss.sums.values()))
                 (terms.sum() * self.loss_scale / self.batch_size).backward()

@@ -86,7 +86,7 @@ def test_slivers_in_huge_images_reach_the_loss(tmp_path):
 def test_windows_frame_their_objects(wide):
     settings, index = fitted(wide, "augment.colors=[]", "augment.fill=[0,0,0]")
     batches, checked = training_batches(settings, index, 100), 0
-    for images, targets in (batches[step][0] for step in range(4)):
+    for images, targets, _ in (batches[step][0] for step in range(4)):
         for image, boxes, labels, mask in zip(images.numpy(), *targets, strict=True):
             unexplained = image.min(axis=2) > 130
             for box, label in zip(boxes[mask].numpy(), labels[mask], strict=True):

@@ -10,6 +10,7 @@ import torchvision
 
 import detector
 from detector.errors import DetectorError
+from detector.inference.frozen import can_freeze, freeze
 from detector.models.backbones.darknet import Darknet19
 from detector.models.backbones.timm_model import TimmBackbone
 from detector.models.backbones.vgg import VGG16
@@ -175,3 +176,26 @@ def test_damaged_and_newer_checkpoints_are_explained(tmp_path):
     torch.save(checkpoint["weights"], path)
     with pytest.raises(DetectorError, match="not a checkpoint"):
         read_checkpoint(path)
+
+
+def test_a_backbone_is_taken_out_of_a_detectors_file_by_its_prefix():
+    original = timm.create_model("resnet10t")
+    weights_folder().mkdir(parents=True)
+    state = {f"model.backbone.{name}": value for name, value in original.state_dict().items()}
+    safetensors.torch.save_file(state | {"model.queries": torch.zeros(2)}, weights_folder() / "whole.safetensors")
+    backbone = TimmBackbone("resnet10t", [8], repository="someone/whole", prefix="model.backbone.")
+    backbone.load_pretrained(None)
+    torch.testing.assert_close(backbone.net.layer2.state_dict(), original.layer2.state_dict())
+
+
+@pytest.mark.skipif(not can_freeze(torch.device("cpu"), torch.float32), reason="It needs oneDNN's kernels")
+@pytest.mark.parametrize("backbone", ["resnet18", "mobilenetv3", "tiny"])
+@torch.no_grad()
+def test_a_frozen_copy_gives_the_models_outputs_at_any_size(backbone):
+    model = model_of("model=yolov2", f"backbone={backbone}", "model.head.channels=8", classes=2)
+    for _ in range(20):  # BatchNorm's statistics must matter.
+        model.train()(IMAGES[:, :64, :64])
+    frozen = freeze(model.place(torch.device("cpu")).eval(), torch.float32)
+    assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in frozen.modules())
+    for images in (IMAGES, IMAGES[:1, :64, :96]):
+        torch.testing.assert_close(frozen(images).raw, model(images).raw, rtol=1e-3, atol=1e-3)

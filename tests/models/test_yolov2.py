@@ -3,9 +3,12 @@ import math
 import numpy as np
 import pytest
 import torch
+from torchvision.ops import generalized_box_iou_loss
 
+from detector import Targets, match_priors
 from detector.errors import DetectorError
 from detector.models.anchors import fit_anchors, mean_iou
+from detector.models.pyramid.yolo_loss import IoUAwareYoloLoss
 from detector.models.weights.darknet import darknet_tensors, load_darknet_weights
 from detector.models.yolov2.head import YoloOutput, reorg
 from detector.models.yolov2.loss import YoloLoss
@@ -164,3 +167,31 @@ def test_k_means_finds_planted_shapes():
     assert mean_iou(np.array([[1.0, 1], [2, 3]]), planted) == pytest.approx((1 + 0.5) / 2)
     with pytest.raises(DetectorError, match="distinct"):
         fit_anchors(planted, 4)
+
+
+def test_the_fitted_loss_equals_a_loop_over_the_slots():
+    anchors, boxes, labels = [(1.0, 1.5), (2.5, 2.0)], [(0.1, 0.1, 0.4, 0.6), (0.45, 0.3, 0.95, 0.9)], [2, 0]
+    output = YoloOutput(normal(0, (1, 24, 8), 0.5), torch.tensor(anchors), (3, 4))
+    targets = Targets.from_lists([boxes], [labels])
+    loss = IoUAwareYoloLoss(slots_per_box=3, negatives_per_positive=2, coord_scale=2, class_scale=3)(output, targets)
+
+    cells = [(column + 0.5, row + 0.5, w, h) for row in range(3) for column in range(4) for w, h in anchors]
+    priors = torch.tensor([[x - w / 2, y - h / 2, x + w / 2, y + h / 2] for x, y, w, h in cells]) / torch.tensor(
+        [4, 3] * 2
+    )
+    matches = match_priors(targets, priors, 0.5, 3)[0].tolist()
+    sums, background = {"box": 0.0, "iou": 0.0, "class": 0.0}, []
+    for raw, box, match in zip(
+        output.raw[0], output.boxes_in_cells()[0] / torch.tensor([4, 3] * 2), matches, strict=True
+    ):
+        objectness = raw[4].sigmoid()
+        if match < 0:
+            background.append(-(1 - objectness).log())
+            continue
+        overlap = plain_iou(box.tolist(), boxes[match])
+        sums["box"] += 2 * generalized_box_iou_loss(box, torch.tensor(boxes[match]))
+        sums["iou"] -= overlap * objectness.log() + (1 - overlap) * (1 - objectness).log()
+        sums["class"] -= 3 * overlap * raw[5:].softmax(dim=0)[labels[match]].log()
+    assert loss.normalizer == 24 - len(background) >= 6
+    sums["iou"] += sum(sorted(background, reverse=True)[: 2 * loss.normalizer])
+    torch.testing.assert_close(loss.sums, sums, rtol=1e-4, atol=1e-4)

@@ -1,8 +1,10 @@
 """A user's own data set, as their labelling tool exported it."""
 
+import copy
 import logging
+import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,7 +17,8 @@ from detector.datasets.discovery.contents import Contents
 from detector.datasets.discovery.declarations import Declaration, find_declaration
 from detector.datasets.discovery.folder import Folder, folder_of, split_in_name, split_of
 from detector.datasets.discovery.formats import LabelFiles
-from detector.datasets.discovery.holdout import hold_out
+from detector.datasets.discovery.holdout import HOLD_OUT, hold_out
+from detector.datasets.discovery.joining import by_place, images_of, joined_roles, share_classes
 from detector.datasets.discovery.merging import merge
 from detector.datasets.discovery.splits import EVERYTHING, SplitFinder
 from detector.datasets.formats import FormatChoice
@@ -36,7 +39,7 @@ Divider = Callable[[Split, list[Problem]], tuple[Split, Split]]
 class Custom(DataSource):
     def __init__(
         self,
-        root: str | None,
+        root: str | list[str] | None,
         format: FormatChoice,
         train: Names | None,
         val: Names | None,
@@ -45,16 +48,16 @@ class Custom(DataSource):
         holdout: OpenFraction,
         holdout_seed: int,
     ) -> None:
-        """`root` is a folder, a zip, a data.yaml, an obj.data or, to score, a COCO file. None: found in the data."""
+        """`root` is a folder, a zip, a data.yaml, an obj.data or, to score, a COCO file; or a list of these.
+
+        None, in the other arguments, means what is found in the data.
+        """
         if root is None:
             raise DetectorError("data=custom needs data.root=FOLDER.")
-        self.root = Path(root).expanduser().absolute()
-        if not self.root.exists():
-            raise DetectorError(f"data.root is {self.root}, which does not exist.")
-        if self.root.is_file() and self.root.suffix.lower() not in (".zip", ".json", *declarations.SUFFIXES):
-            raise DetectorError(
-                f"data.root must be a folder, a zip, a data.yaml, an obj.data or a COCO file: {self.root}."
-            )
+        self.roots = [*map(_checked_root, as_list(root))]
+        if not self.roots:
+            raise DetectorError("data.root is an empty list.")
+        self.root = self.roots[0]
         self.format = None if format == "auto" else format
         given: dict[Role, Names | None] = {"train": train, "val": val, "eval": eval}
         self.names = {role: as_list(names) for role, names in given.items() if names is not None}
@@ -64,10 +67,16 @@ class Custom(DataSource):
         # What `read` found: the images to train on, and the ones that it had to divide, if any.
         self.training_files: list[str] = []
         self.pool: Split | None = None
-        self.can_train = not (self.root.is_file() and self.root.suffix.lower() == ".json")
+        self._may_lack_splits = False  # True for one folder among several, whose `names` are then those that it has.
+
+    @property
+    def can_train(self) -> bool:  # type: ignore[override]
+        return not (self.root.is_file() and self.root.suffix.lower() == ".json")
 
     @collector_paused()
     def read(self, roles: Sequence[Role], needs_images: bool = True) -> Labels:
+        if len(self.roots) > 1:
+            return self._read_joined(roles, needs_images)
         if not self.can_train:
             return self._read_lone_file(roles, needs_images)
         # 1. List every file.
@@ -85,6 +94,9 @@ class Custom(DataSource):
 
         # 3. Find the splits, and give them their roles.
         finder = SplitFinder(contents, declaration, {file for name in numbered for file in label_files.of(name)})
+        if self._may_lack_splits:
+            own = {role: [name for name in names if finder.find(name)] for role, names in self.names.items()}
+            self.names = {role: names for role, names in own.items() if names}
         assigned = self._assign_roles(finder, self.names)
         self.training_files = sorted(assigned["train"].paths())
         splits = finder.splits or {EVERYTHING: finder.everything}
@@ -96,6 +108,32 @@ class Custom(DataSource):
         # 4. Give a reason for each file that is left.
         unused = account(contents, label_files, format, list(assigned.values()))
         return replace(self._labels(contents, splits, assigned, roles), unused=unused)
+
+    def _read_joined(self, roles: Sequence[Role], needs_images: bool) -> Labels:
+        """Each folder is read in its own format and with its own splits. Only then is anything held out."""
+        sources = [copy.copy(self) for _ in self.roots]
+        for source, root in zip(sources, self.roots, strict=True):
+            source.root, source.roots, source.classes, source._may_lack_splits = root, [root], None, True
+            source.divide = lambda pool, _: (pool, Split(HOLD_OUT, []))
+        parts = [source.read(["train", "val", "eval"], needs_images) for source in sources]
+        for role, names in self.names.items():
+            for name in {*names} - {name for source in sources for name in source.names.get(role, [])}:
+                raise DetectorError(f"data.{role} names the split '{name}', which no folder of data.root has.")
+        for path, count in Counter(p for part in parts for p in {image.path for image in images_of(part)}).items():
+            if path and count > 1:
+                raise DetectorError(f"Two entries of data.root hold {path}. Move one folder out of the other.")
+
+        problems = [problem for part in parts for problem in part.problems]
+        images = [image for part in parts for image in images_of(part)]
+        classes = self._choose_classes(images, share_classes(parts), problems)
+        home, assigned = Path(os.path.commonpath([str(part.folder) for part in parts])), joined_roles(parts)
+        if "eval" not in assigned:
+            self.pool = _in_order(assigned["train"], home)
+            assigned["train"], assigned["eval"] = self.divide(self.pool, problems)
+            assigned["val"] = assigned["eval"]
+        self.training_files = sorted(assigned["train"].paths())
+        splits, unused = by_place(parts, home)
+        return replace(_ordered_labels(classes, splits, assigned, roles, problems, home), unused=unused)
 
     def _read_lone_file(self, roles: Sequence[Role], needs_images: bool) -> Labels:
         if "train" in roles:
@@ -150,17 +188,16 @@ class Custom(DataSource):
     def _labels(
         self, contents: Contents, splits: dict[str, Split], assigned: dict[Role, Split], roles: Sequence[Role]
     ) -> Labels:
-        distinct = {id(split): split for split in [*splits.values(), *assigned.values()]}
-        classes = self._choose_classes(list({i: None for split in distinct.values() for i in split.images}), contents)
-        ordered = {key: _in_order(split, contents.folder.root) for key, split in distinct.items()}
-        on_disk = {name: ordered[id(split)] for name, split in splits.items()}
-        used = {role: ordered[id(assigned[role])] for role in roles if role in assigned}
-        return Labels(classes, on_disk, used, contents.problems, contents.folder.root, verbatim=False)
+        images = list({image: None for split in [*splits.values(), *assigned.values()] for image in split.images})
+        classes = self._choose_classes(images, contents.declared_classes, contents.problems)
+        return _ordered_labels(classes, splits, assigned, roles, contents.problems, contents.folder.root)
 
-    def _choose_classes(self, images: list[LabelledImage], contents: Contents) -> list[str]:
+    def _choose_classes(
+        self, images: list[LabelledImage], declared: Iterable[str], problems: list[Problem]
+    ) -> list[str]:
         """Sorted by name, so that neither the format nor the order of ids in a file matters."""
         first_file = {entry[0]: image.label_file for image in reversed(images) for entry in image.objects}
-        found = sorted({*first_file, *contents.declared_classes})
+        found = sorted({*first_file, *declared})
         matches = match_names(self.classes or [], found)
         chosen = [found[number] for number in matches.values()]
         spellings = defaultdict(list)
@@ -171,7 +208,7 @@ class Custom(DataSource):
             if len(names) > 1 and (self.classes is None or 0 < len({*names} & {*chosen}) < len(names)):
                 files = [first_file.get(name, str(self.root)) for name in names]
                 cause = f"the class '{names[0]}' differs only by case from '{names[1]}' in {files[1]}"
-                contents.problems.append(Problem(files[0], cause))
+                problems.append(Problem(files[0], cause))
         if self.classes is None:
             return found
         for name, count in Counter(self.classes).items():
@@ -181,7 +218,7 @@ class Custom(DataSource):
                 raise DetectorError(f"data.classes names '{name}', which {self.root} lacks. {suggest(name, found)}")
         if left_out := sorted({*first_file} - {*chosen}):
             cause = f"objects of classes that data.classes does not name are left out: {', '.join(left_out)}"
-            contents.problems.append(Problem(str(self.root), cause, "warning"))
+            problems.append(Problem(str(self.root), cause, "warning"))
             for image in images:
                 image.objects = [entry for entry in image.objects if entry[0] in chosen]
         return chosen
@@ -193,6 +230,30 @@ def image_files(root: Path) -> list[str]:
         folder = Folder(_home_of(root)[0])
         return [*map(folder.path, sorted(folder.images))]
     return []
+
+
+def _checked_root(text: str) -> Path:
+    root = Path(text).expanduser().absolute()
+    if not root.exists():
+        raise DetectorError(f"data.root is {root}, which does not exist.")
+    if root.is_file() and root.suffix.lower() not in (".zip", ".json", *declarations.SUFFIXES):
+        raise DetectorError(f"data.root must be a folder, a zip, a data.yaml, an obj.data or a COCO file: {root}.")
+    return root
+
+
+def _ordered_labels(
+    classes: list[str],
+    splits: dict[str, Split],
+    assigned: dict[Role, Split],
+    roles: Sequence[Role],
+    problems: list[Problem],
+    home: Path,
+) -> Labels:
+    distinct = {id(split): split for split in [*splits.values(), *assigned.values()]}
+    ordered = {key: _in_order(split, home) for key, split in distinct.items()}
+    on_disk = {name: ordered[id(split)] for name, split in splits.items()}
+    used = {role: ordered[id(assigned[role])] for role in roles if role in assigned}
+    return Labels(classes, on_disk, used, problems, home, verbatim=False)
 
 
 def _home_of(root: Path) -> tuple[Path, Declaration | None]:

@@ -159,12 +159,16 @@ def find_declaration(folder: Folder, problems: list[Problem]) -> Declaration | N
     return chosen
 
 
+def class_lists(folder: Folder) -> list[str]:
+    texts = [file for file in folder.files[".txt"] if stem_of(file) in CLASS_FILE_STEMS and not format_of(folder, file)]
+    return texts + folder.files[".names"] + folder.files[".labels"]
+
+
 def class_names(
     folder: Folder, declaration: Declaration | None, used_files: set[str], problems: list[Problem]
 ) -> list[str] | None:
     """The name of each class id: from the declaration, or else from lists such as classes.txt, which must agree."""
-    texts = [file for file in folder.files[".txt"] if stem_of(file) in CLASS_FILE_STEMS and not format_of(folder, file)]
-    lists = [folder.root / file for file in texts + folder.files[".names"] + folder.files[".labels"]]
+    lists = [folder.root / file for file in class_lists(folder)]
     declared = declaration.class_file(folder.root) if declaration else None
     names = {}
     for path in [declared, *lists] if declared else lists:

@@ -64,7 +64,8 @@ class LabelFiles:
             raise DetectorError(f"{root} holds no labels as {declared}, but as {examples}.")
         if len(found) > 1:
             choices = " or ".join(f"data.format={name}" for name in found)
-            raise DetectorError(f"{root} holds labels as {examples}. Choose with {choices}.")
+            both = "To use both, keep each in a folder of its own, and give data.root=[a,b]."
+            raise DetectorError(f"{root} holds labels as {examples}. Choose with {choices}. {both}")
         if not found:
             others = [files[0] for files in sorted(self.folder.files.values(), key=len, reverse=True) if files]
             seen = ", ".join([counted(len(self.folder.images), "image"), *others[:3]])

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from detector.datasets.discovery.contents import Contents
-from detector.datasets.discovery.declarations import Declaration
+from detector.datasets.discovery.declarations import Declaration, class_lists
 from detector.datasets.discovery.folder import SPLIT_WORDS, folder_of, split_of, stem_of, suffix_of
 from detector.datasets.discovery.matching import ImageFinder
 from detector.datasets.discovery.merging import merge
@@ -34,12 +34,33 @@ class SplitFinder:
         else:
             self.everything = Split(EVERYTHING, list(contents.images.values()), contents.category_ids)
             self._images = contents.images
+        self._splitting_files = [self.folder.relative(str(declaration.path))] if declaration else []
         self.splits = self._declared(declaration) if declaration else {}
         if not self.splits:
             self.splits = self._discovered()
         elif declaration and declaration.is_darknet:  # It has no key for a test split, and may omit `valid`.
             declared = Split.join(list(self.splits.values())).paths()
             self.splits = {n: s for n, s in self._discovered().items() if not s.paths() & declared} | self.splits
+        if self._speaks_for_a_part(declaration):
+            self.splits = {}
+
+    def _speaks_for_a_part(self, declaration: Declaration | None) -> bool:
+        """Whether the one split is that of a data set within this one, such as the corrected output of `predict`."""
+        members = {frozenset(split.paths()) for split in self.splits.values()}
+        if len(members) != 1 or "train" not in self.splits or not self._splitting_files:
+            return False
+        inner = folder_of(self._splitting_files[0]).partition("ImageSets")[0].rstrip("/") + "/"
+        outside = [image for file, image in self._images.items() if not file.startswith(inner) and image.objects]
+        if not outside or not all(self.folder.relative(path).startswith(inner) for path in members.pop()):
+            return False
+        if declaration and (rivals := {*class_lists(self.folder)} - self.contents.used_files):
+            raise DetectorError(
+                f"{self.folder.path(min(rivals))} and {declaration.path} number the classes differently. Move {inner} "
+                f"out of {self.folder.root}, and name both folders, as in data.root=[a,b]."
+            )
+        cause = f"the one split covers only a folder, so the images outside it are pooled with it: {inner}"
+        self.contents.problems.append(Problem(outside[0].path, cause, "warning"))
+        return True
 
     def named(self, name: str) -> Split:
         if found := self.find(name):
@@ -126,6 +147,7 @@ class SplitFinder:
             with reading(self.folder.path(file)):
                 lines = read_text(self.folder.path(file)).replace("\\", "/").splitlines()
             self.contents.used_files.add(file)
+            self._splitting_files.append(file)
             for number, line in enumerate(lines, start=1):
                 if line.strip() and (image := self._look_up(line.strip(), file, number)):
                     images.append(image)

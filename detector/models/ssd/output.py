@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from detector.models.detector import FeatureShapes, Head
+from detector.models.layers import NEVER
 from detector.models.ssd.priors import VARIANCES, decode
 
 
@@ -82,6 +84,11 @@ class PriorHead(Head):
             return self.priors_cxcywh if grid == self.grid else self.trained_priors_cxcywh
         growth = columns / self.trained_grid[1], rows / self.trained_grid[0]
         return self.lay_priors([each.shape[1:] for each in grids[: self.num_inputs]], growth).to(grids[0].device)
+
+    def as_background(self, output: SSDOutput, classes: Tensor) -> SSDOutput:
+        logits, is_merged = output.logits.float(), F.pad(classes, (1, 0), value=True)[:, None]  # (B, 1, 1 + C)
+        background = logits.masked_fill(~is_merged, NEVER).logsumexp(dim=-1, keepdim=True)
+        return output._replace(logits=torch.cat([background, logits.masked_fill(is_merged, NEVER)[..., 1:]], dim=-1))
 
     def decode(self, output: SSDOutput) -> tuple[Tensor, Tensor]:
         boxes = decode(output.offsets.float(), output.priors_cxcywh, output.variances)

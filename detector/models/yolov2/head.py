@@ -18,7 +18,7 @@ from detector.errors import DetectorError
 from detector.models.anchors import covering_anchors
 from detector.models.detector import FeatureShapes, Head, TrainingBoxes
 from detector.models.geometry import bounded_exp, cxcywh_to_xyxy
-from detector.models.layers import DarknetConv, reorg
+from detector.models.layers import NEVER, DarknetConv, reorg
 from detector.ranges import NonNegative, OpenFraction, Positive, PositiveInt
 
 
@@ -124,6 +124,16 @@ class YoloHead(Head):
         grid = self.predictor(hidden)  # (B, A x (5 + C), H, W)
         raw = grid.permute(0, 2, 3, 1).flatten(1).unflatten(1, (-1, 5 + self.num_classes))  # (B, S, 5 + C)
         return YoloOutput(raw, self.anchors_wh, (grid.shape[2], grid.shape[3]))
+
+    def as_background(self, output: YoloOutput, classes: Tensor) -> YoloOutput:
+        boxes, objectness, logits = output.raw.float().tensor_split([4, 5], dim=-1)
+        shares, is_merged = logits.log_softmax(dim=-1), classes[:, None]
+        known, merged = (
+            shares.masked_fill(mask, NEVER).logsumexp(-1, keepdim=True) for mask in (is_merged, ~is_merged)
+        )
+        # The log of the odds of an object of a known class, against either no object or one of another class.
+        objectness = known - torch.logaddexp(-objectness, merged)
+        return output._replace(raw=torch.cat([boxes, objectness, logits.masked_fill(is_merged, NEVER)], dim=-1))
 
     def decode(self, output: YoloOutput) -> tuple[Tensor, Tensor]:
         raw = output.raw.float()
