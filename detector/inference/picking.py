@@ -48,10 +48,12 @@ def pick_sources(
 
 
 def doubt_by_class(found: Prediction, thresholds: np.ndarray) -> np.ndarray:
-    """(C,). A box adds 1 if its score is at the threshold, and next to nothing if it is near 0 or near 1."""
+    """(C,): 1 if a score is at the threshold, and next to 0 if all are near 0 or 1. A sum would pick only crowds."""
     threshold = thresholds[found.labels].clip(0.05, 0.95)
     nearness = np.minimum(found.scores / threshold, (1 - found.scores) / (1 - threshold))
-    return np.bincount(found.labels, nearness**2, len(thresholds))
+    doubts = np.zeros(len(thresholds))
+    np.maximum.at(doubts, found.labels, nearness**2)
+    return doubts
 
 
 def choose(doubts: np.ndarray, thumbnails: np.ndarray, count: int) -> list[int]:

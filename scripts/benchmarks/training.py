@@ -103,7 +103,7 @@ def train_yolov2(bench: Bench) -> Result:
         batches = load(dataset, range(peers.ENDLESS), default_workers(bench.place), bench.on_gpu)
 
         def next_loss() -> Tensor:
-            ((images, targets),) = next(batches)
+            ((images, targets, _),) = next(batches)
             grid = model(images.to(bench.place, non_blocking=True).permute(0, 3, 1, 2) / 255)
             with torch.autocast(bench.place.type, enabled=False):
                 return loss(grid.float().contiguous(), peers.lightnet_targets(targets))

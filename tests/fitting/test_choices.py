@@ -77,7 +77,7 @@ def test_only_the_training_split_counts(wide, tmp_path):
 
 def test_slivers_in_huge_images_reach_the_loss(tmp_path):
     settings, index = fitted(write_scenes(tmp_path / "data", size=(8000, 4000), shape=(4, 700), count=3, images=(2, 1)))
-    images, targets = training_batches(settings.with_values({"trainer.batch_size": 4}), index, 1)[0][0]
+    images, targets, _ = training_batches(settings.with_values({"trainer.batch_size": 4}), index, 1)[0][0]
     assert settings["model"]["tile"] and images[0].numel() <= 3 * 2.3 * 300**2
     shapes = (targets.boxes[..., 2:] - targets.boxes[..., :2])[targets.mask].numpy() * images.shape[2:0:-1]
     assert len(shapes) >= 2 and shapes[:, 0].min() > 2 and shapes[:, 1].max() > 500

@@ -108,7 +108,7 @@ def test_scenes_mixed_with_crops_are_trained_at_one_zoom(tmp_path):
     write_scenes(tmp_path / "set/scenes", size=(1280, 960), shape=(30, 30), count=20, images=(4, 1))
     write_scenes(tmp_path / "set/crops", size=(160, 160), shape=(30, 30), count=2, images=(12, 1))
     settings, index = fitted(f"data.root={tmp_path / 'set'}", "loader.mosaic=null", "trainer.batch_size=40")
-    images, targets = training_batches(settings, index, 1)[0][0]
+    images, targets, _ = training_batches(settings, index, 1)[0][0]
     longest = ((targets.boxes[..., 2:] - targets.boxes[..., :2])[targets.mask].numpy() * images.shape[2:0:-1]).max(
         axis=1
     )

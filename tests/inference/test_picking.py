@@ -19,7 +19,7 @@ def scenes(count):
 
 
 def test_doubt_is_greatest_at_the_threshold():
-    found = detector.Prediction(np.zeros((4, 4)), np.array([1, 0.7, 0.4, 0.2]), np.array([0, 0, 1, 2]), [*"aabc"])
+    found = detector.Prediction(np.zeros((4, 4)), np.array([0.7, 0.7, 0.4, 0.2]), np.array([0, 0, 1, 2]), [*"aabc"])
     assert doubt_by_class(found, np.full(4, 0.4)) == pytest.approx([0.25, 1, 0.25, 0])
 
 

@@ -31,7 +31,7 @@ def batches_of(index, *overrides, size=64):
 @pytest.mark.parametrize("size", [64, 75])
 @pytest.mark.parametrize(("kind", "pictures"), [("mosaic", 4), ("mixup", 2)])
 def test_boxes_frame_the_objects_of_every_picture(kind, pictures, size, index):
-    ((images, targets),) = batches_of(index, f"loader.{kind}=0.5", size=size)[0]
+    ((images, targets, _),) = batches_of(index, f"loader.{kind}=0.5", size=size)[0]
     assert set(targets.mask.sum(dim=1).tolist()) == {1, pictures}
     for image, boxes, labels, mask in zip(images, *targets, strict=True):
         inside, near = torch.zeros(2, size, size, 3, dtype=torch.bool)

@@ -23,7 +23,7 @@ def test_samples_show_objects_at_about_their_letterboxed_scale(whole, multi_scal
     (index,) = custom(tmp_path / "set", train="all", eval="all", classes=["a"]).load("train")
     augmentation, windows_of = Augmentation(None, (0, 0, 0), 0.5, [], []), Preprocessing(whole, "letterbox")
     batches = TrainingBatches(index, augmentation, 128, 40, 1, multi_scale=multi_scale, windows_of=windows_of)
-    ((images, targets),) = batches[0]
+    ((images, targets, _),) = batches[0]
 
     shown = targets.mask[:, 0].numpy()
     boxes = targets.boxes[:, 0].numpy()[shown] * images.shape[1]

@@ -26,7 +26,7 @@ from tests.training.steps import MODELS, SGD, batch_of, step_of
 @pytest.mark.parametrize("name", MODELS)
 def test_steps_equal_the_textbook_loop(name, clip_norm):
     step = step_of(name, replace(SGD, decay_everything=True), clip_norm=clip_norm)
-    model, (images, targets) = copy.deepcopy(step.model), batch_of(slice(5))
+    model, (images, targets, _) = copy.deepcopy(step.model), batch_of(slice(5))
     optimizer, losses = torch.optim.SGD(model.parameters(), 0.01, 0.9, weight_decay=5e-4), []
     for _ in range(2):
         step([Batch(images, targets)])
