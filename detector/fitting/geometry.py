@@ -19,6 +19,7 @@ MIN_CELLS = 2.1  # Across a small object, on the finest map. A finer map costs f
 MAX_ENLARGEMENT = 1.5  # It adds no detail, but a backbone from ImageNet knows little of tiny things.
 MAX_INPUT_SIDE = 8192
 MAX_OVERSIZED = 0.15  # The share of a class that may be larger than a window, and so be learnt only in parts.
+MAX_OVERSIZED_OF_ALL = 0.05  # Likewise, of all the objects.
 MAX_SHRINK_STEP = 5  # An object that is just too large for one pass is still 50 pixels long in the next.
 MAX_WINDOW_GROWTH = 2  # In pixels, and so in a step's time and memory, over the model's usual input.
 
@@ -111,10 +112,11 @@ def choose_window(objects: Objects, size: tuple[int, int], usual_pixels: int) ->
 
 
 def choose_shrinks(objects: Objects, window: tuple[int, int]) -> list[int]:
-    """None, unless a window is too small for much of some class. Then as few as will show all sizes to the network."""
+    """None, unless a window is too small for much of a class or of the set. Then as few as will show every size."""
     in_windows = (objects.shapes / window).max(axis=1)
     share_oversized = np.bincount(objects.labels, in_windows > 1) / np.bincount(objects.labels).clip(min=1)
-    of_such_classes = in_windows[share_oversized[objects.labels] > MAX_OVERSIZED]
+    is_common = (in_windows > 1).mean() > MAX_OVERSIZED_OF_ALL
+    of_such_classes = in_windows[(share_oversized[objects.labels] > MAX_OVERSIZED) | is_common]
     if not len(of_such_classes):
         return []
     most = np.quantile(of_such_classes, 0.98) / WINDOW_FILL

@@ -11,6 +11,7 @@ import pytest
 
 import detector
 from detector.boxes import iou
+from detector.fitting.geometry import Objects, choose_shrinks
 from detector.images import read_image, read_reduced
 from detector.preprocessing import Preprocessing
 from detector.settings.parts import build
@@ -170,3 +171,9 @@ def test_thin_lines_survive_shrinking_in_prediction_as_in_training(suffix, tmp_p
     assert abs(predicted.astype(int) - trained).max() <= 4
     brightest = predicted[60, :, 0].reshape(-1, 8).max(axis=1)  # Of each line's hundred pixels.
     assert len(brightest) == 40 and brightest.min() > 20
+
+
+@pytest.mark.parametrize(("large", "expected"), [(4, []), (10, [2])])
+def test_many_oversized_objects_get_a_shrunk_look_though_no_class_is_mostly_so(large, expected):
+    shapes = np.array([[30, 30]] * (100 - large) + [[150, 60]] * large)
+    assert choose_shrinks(Objects(shapes, np.zeros(100, int), np.arange(100)), (100, 100)) == expected
