@@ -35,8 +35,7 @@ def test_only_the_picked_images_are_written_and_none_that_was_trained_on(demo_ru
     checkpoint = f"checkpoint={demo_runs('ssd300') / 'model.pt'}"
     for seed in range(6):
         Image.fromarray(draw_scene(np.random.default_rng(1000 + seed), 150)[0]).save(write(Path(f"new/{seed}.png"), ""))
-    stem = next(demo_data.rglob("train.txt")).read_text().split()[0]
-    write(Path("new/old.jpg"), next(demo_data.rglob(f"{stem}.jpg")).read_bytes())
+    write(Path("new/old.jpg"), next(demo_data.rglob("train*.jpg")).read_bytes())
     assert "Picked 3 of 6" in cli("predict", checkpoint, "source=new", "labels=coco", "pick=3", "output_dir=found")
     assert (
         len(json.loads(Path("found/detections.json").read_text()))
