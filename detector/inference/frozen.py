@@ -53,11 +53,11 @@ def freeze(model: Detector, precision: torch.dtype) -> Detector:
     for parent, name, following in _convolutions(frozen):
         # Elsewhere a shortcut may be added between the BatchNorm's place and the activation.
         candidates = following[: 2 if isinstance(parent, nn.Sequential) else 1]
+        after = next((each for each in candidates if type(getattr(parent, each)) is not nn.Identity), None)
         activation = None
-        for after in [each for each in candidates if type(getattr(parent, each)) is not nn.Identity][:1]:
-            if type(getattr(parent, after)) in ONEDNN_NAMES:
-                activation = getattr(parent, after)
-                setattr(parent, after, nn.Identity())
+        if after and type(getattr(parent, after)) in ONEDNN_NAMES:
+            activation = getattr(parent, after)
+            setattr(parent, after, nn.Identity())
         conv = getattr(parent, name)
         conv.forward = _PackedConvolution(conv, activation, precision)
     return frozen
