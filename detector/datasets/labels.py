@@ -4,10 +4,10 @@ import json
 import math
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -61,6 +61,15 @@ class Split:
         excluded = {path for other in others if other for path in other.paths()}
         return Split(self.name, [image for image in self.images if image.path not in excluded], self.category_ids)
 
+    def in_order(self, root: Path | None) -> "Split":
+        """Sorted by id. Images with one name in different folders go by their paths from `root` instead."""
+        uses = Counter(image.id for image in self.images)
+        images = [
+            replace(image, id=image.path.removeprefix(f"{root}/")) if uses[image.id] > 1 and image.path else image
+            for image in self.images
+        ]
+        return replace(self, images=sorted(images, key=lambda image: image.id))
+
     def is_labelled(self) -> bool:
         return any(image.objects or image.faults for image in self.images)
 
@@ -90,6 +99,10 @@ class Labels:
     folder: Path | None = None  # That the data is in, if the source's root is a file.
     unused: dict[str, str] = field(default_factory=dict)  # Why each other file is not used, by its path there.
     verbatim: bool = True  # Whether doubtful boxes stay as written, as a benchmark's must.
+
+    def images(self) -> list[LabelledImage]:
+        splits = [*self.splits.values(), *self.roles.values()]
+        return [*dict.fromkeys(image for split in splits for image in split.images)]
 
 
 class LabelError(DetectorError):

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from detector.datasets.discovery.custom import Custom, image_files
+from detector.datasets.discovery.custom import Custom
 from detector.datasets.discovery.history import History
 from detector.datasets.discovery.holdout import HOLD_OUT, divided, hold_out
+from detector.datasets.discovery.reading import image_files
 from detector.datasets.index import DatasetIndex
 from detector.datasets.near_copies import originals, thumbnails
 from detector.datasets.source import data_roots

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from detector.datasets.discovery.custom import Divider
 from detector.datasets.discovery.history import History
 from detector.datasets.discovery.holdout import portion
+from detector.datasets.discovery.roles import Divider
 from detector.datasets.index import DatasetIndex
 from detector.datasets.labels import Problem, Split
 from detector.settings.parts import OWN, build, packaged_parts, rename_parts

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from detector.datasets.labels import LabelledImage, Labels, Role, Split
+from detector.datasets.labels import Labels, Role, Split
 from detector.names import match_names
 
 log = logging.getLogger(__name__)
@@ -16,23 +16,19 @@ def share_classes(parts: Sequence[Labels]) -> list[str]:
     classes: list[str] = []
     spellings = []
     for part in parts:
-        known = match_names(part.classes, classes)
-        spellings.append({name: classes[known[name]] if name in known else name for name in part.classes})
-        classes += [name for name in part.classes if name not in known]
+        own = sorted({*part.classes, *(name for image in part.images() for name, *_ in image.objects)})
+        known = match_names(own, classes)
+        spellings.append({name: classes[known[name]] if name in known else name for name in own})
+        classes += [name for name in own if name not in known]
     for part, spelling in zip(parts, spellings, strict=True):
         unknown = frozenset(classes) - {*spelling.values()}
         if unknown:
             names = ", ".join(sorted(unknown))
             log.info("%s does not list these classes, so they are not learnt or scored there: %s", part.folder, names)
-        for image in images_of(part):
+        for image in part.images():
             image.objects = [(spelling[name], *rest) for name, *rest in image.objects]  # type: ignore[misc]
             image.unknown = unknown
     return classes
-
-
-def images_of(labels: Labels) -> list[LabelledImage]:
-    splits = [*labels.splits.values(), *labels.roles.values()]
-    return [*dict.fromkeys(image for split in splits for image in split.images)]
 
 
 def joined_roles(parts: Sequence[Labels]) -> dict[Role, Split]:
