@@ -71,7 +71,12 @@ class TrainingBatches(Dataset[list[Batch]]):
             raise DetectorError(f"{self.index.name} has no boxes to learn from.")
         labels, owners = self.index.labels[self.trainable], self.index.box_images[self.trainable]
         images = balanced_images(labels, owners, len(self.index), self.balance or 0)
-        self.order = ImageOrder(images, owners, self.max_background, self.seed)
+        order_of = partial(ImageOrder, with_objects=owners, max_background=self.max_background, seed=self.seed)
+        self.order = order_of(images)
+        # A sample has one set of unknown classes, so the images that share it must be of one kind in this.
+        unknown = np.zeros((len(self.index), 1), bool) if self.index.unknown is None else self.index.unknown
+        self._kinds = np.unique(unknown, axis=0, return_inverse=True)[1]
+        self._orders_by_kind = [order_of(images[self._kinds[images] == kind]) for kind in np.unique(self._kinds)]
         self.class_weights = rarity(labels) ** (self.balance or 0)
 
     def decode_ahead(self, steps: int) -> None:
@@ -111,8 +116,7 @@ class TrainingBatches(Dataset[list[Batch]]):
         image = self.order.at(position)
         rng = generator(self.seed, Stream.AUGMENTATION, position)
         choices = generator(self.seed, Stream.MIXING, position)
-        others = iter(lambda: self.order.draw(choices), None)
-        images = chain([image], (other for other in others if self._labelled_alike(image, other)))
+        images = chain([image], iter(lambda: self._orders_by_kind[self._kinds[image]].draw(choices), None))
         progress = position / (self.steps * self.batch_size)
         whole = self.windows_of
         if whole and whole.wh == width_height(self.size):  # Whole images grow and shrink with a multi-scale input.
@@ -120,17 +124,13 @@ class TrainingBatches(Dataset[list[Batch]]):
         regions = Regions(whole, self.class_weights, (out.shape[1], out.shape[0]), self.shrinks) if whole else None
         return self.mixing(lambda part: self._paint(next(images), regions, rng, part), out, progress, choices)
 
-    def _labelled_alike(self, image: int, other: int) -> bool:
-        """A sample has one set of unknown classes, so all its images must."""
-        return self.index.unknown is None or bool((self.index.unknown[image] == self.index.unknown[other]).all())
-
     def _paint(
         self, first: int, regions: Regions | None, rng: np.random.Generator, out: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """One bad file must not cost a run, so the next image stands in for it. Many in a row mean a lost disk."""
         index = self.index
         following = (n % len(index) for n in count(first))
-        for image in islice((each for each in following if self._labelled_alike(first, each)), MAX_STAND_INS):
+        for image in islice((each for each in following if self._kinds[each] == self._kinds[first]), MAX_STAND_INS):
             rows = index.starts[image] + np.flatnonzero(self.trainable[index.rows(image)])
             read, image_size = partial(self.images.read, image), index.image_sizes[image]
             boxes, labels, out_size = index.boxes[rows], index.labels[rows], np.array(out.shape[1::-1])
