@@ -83,6 +83,9 @@ def for_resuming(command: Command, stored: Settings) -> Settings:
     """Options such as `recipe=fast` mean what they did when the run began, whatever their files say today."""
     lengths = ("trainer.steps", "trainer.epochs")
     has_new_length = any(command.typed.get(key, "null") != "null" for key in lengths)
+    # A run from before this key goes on without it. Only resolving tells whether a user's own loss takes it.
+    if (key := "model.loss.min_negatives") not in stored and key in resolve(command.with_choices_and(), stored):
+        stored = stored.with_values({key: None})
     return _with_data_found(command, stored.without(*OF_ONE_START, *(lengths if has_new_length else ())))
 
 

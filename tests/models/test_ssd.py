@@ -176,6 +176,13 @@ def test_tied_negatives_are_still_three_a_positive():
     assert MultiBoxLoss().hard_negatives(torch.ones(1, 100), positive).nonzero()[:, 1].tolist() == [*range(4, 16)]
 
 
+@pytest.mark.parametrize(("positives", "expected"), [(0, 20), (6, 20), (7, 21), (90, 10)])
+def test_min_negatives_is_a_floor_under_three_a_positive(positives, expected):
+    positive, errors = torch.arange(100)[None] < positives, torch.arange(100.0)[None]
+    mined = MultiBoxLoss(min_negatives=20).hard_negatives(errors, positive)
+    assert mined.nonzero()[:, 1].tolist() == [*range(100 - expected, 100)]
+
+
 def test_decoding_undoes_encoding():
     boxes = torch.tensor(random_images(np.random.default_rng(0), [8732])[0]["boxes"])
     offsets = encode(boxes[None], PRIORS)

@@ -16,6 +16,7 @@ model:
     _target_: detector.models.ssd.loss.MultiBoxLoss
     iou_threshold: 0.5
     negatives_per_positive: 3.0
+    min_negatives: 144 # Else a window with no object would teach almost nothing, and backgrounds would be boxed.
     localization_weight: 1.0
     priors_per_box: null
     iou_aware: true

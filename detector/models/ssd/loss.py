@@ -30,6 +30,7 @@ class MultiBoxLoss(nn.Module):
     priors_per_box: if given, a box lowers its own threshold until it has this many priors. It is not in the paper.
     localization_weight: the paper's alpha.
     assigner: decides which true box each prior must predict, given `iou_threshold` and `priors_per_box`.
+    min_negatives: if given, an image with few positives still contributes this many. It is not in the paper.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class MultiBoxLoss(nn.Module):
         priors_per_box: PositiveInt | None = None,
         localization_weight: NonNegative = 1.0,
         assigner: Assigner = match_priors,
+        min_negatives: PositiveInt | None = None,
     ) -> None:
         super().__init__()
         self.iou_threshold = iou_threshold
@@ -46,6 +48,7 @@ class MultiBoxLoss(nn.Module):
         self.priors_per_box = priors_per_box
         self.localization_weight = localization_weight
         self.assigner = assigner
+        self.min_negatives = min_negatives
 
     def forward(self, output: SSDOutput, targets: Targets) -> Loss:
         # 1. Match the priors to true boxes.
@@ -76,12 +79,12 @@ class MultiBoxLoss(nn.Module):
 
     def hard_negatives(self, class_errors: Tensor, positive: Tensor) -> Tensor:
         """Returns a mask (B, P) of each image's negatives with the largest errors: the paper's hard negative mining."""
-        return hard_negatives(class_errors, positive, self.negatives_per_positive)
+        return hard_negatives(class_errors, positive, self.negatives_per_positive, self.min_negatives or 0)
 
 
-def hard_negatives(class_errors: Tensor, positive: Tensor, per_positive: float) -> Tensor:
+def hard_negatives(class_errors: Tensor, positive: Tensor, per_positive: float, at_least: int = 0) -> Tensor:
     # An image with no boxes counts as having one positive, so that it too teaches what background is.
-    wanted = per_positive * positive.sum(dim=1, keepdim=True).clamp(min=1)  # (B, 1)
+    wanted = (per_positive * positive.sum(dim=1, keepdim=True).clamp(min=1)).clamp(min=at_least)  # (B, 1)
     # Positives sort last. The sort is stable so that ties fall the same way on every device.
     hardest_first = class_errors.masked_fill(positive, -1).argsort(dim=1, descending=True, stable=True)
     ranks = torch.arange(positive.shape[1], device=positive.device)
