@@ -1,7 +1,8 @@
-"""Measures what partly labelled folders and `predict pick=` are worth, on a data set that is fully labelled.
+"""Measures what partly labelled folders, `predict pick=` and unlabelled images are worth, on a fully labelled data set.
 
 partial: each half of the training images keeps the labels of every other class.
 pick: a model learns from a few images, and then from a batch that it picked or from a random one.
+unlabelled: a model learns from a few images, and then also from its own uncorrected labels for the others.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from detector.settings.parts import build
 from detector.settings.resolving import training_settings
 
 FIRST_IMAGES, PICKED_IMAGES, POOL_IMAGES = 40, 50, 400
+LABELLED_SHARE, SURE_SCORE, FURTHER_STEPS = 0.15, 0.6, 400
 
 
 class Benchmark:
@@ -58,6 +60,12 @@ class Benchmark:
         )
         return run.folder / "model.pt"
 
+    def predict(self, model: Path, images: Iterable[int], *overrides: str) -> Path:
+        source, found = self.write("pool", self.train_split, images) / "images", self.folder / "found"
+        keys = f"checkpoint={model}", f"source={source}", f"output_dir={found}", "draw=false", *overrides
+        subprocess.run([sys.executable, "-m", "detector", "predict", *keys], check=True)
+        return found
+
     def partial(self) -> None:
         index = self.train_split
         halves = [self.write(f"half{n}", index, self.order[n::2], index.classes[n::2]) for n in (0, 1)]
@@ -75,17 +83,25 @@ class Benchmark:
     def pick(self) -> None:
         index, pool = self.train_split, self.order[FIRST_IMAGES : FIRST_IMAGES + POOL_IMAGES]
         first = self.write("first", index, self.order[:FIRST_IMAGES])
-        model, found = self.train("first", [first]), self.folder / "found"
-        keys = f"checkpoint={model}", f"source={self.write('pool', index, pool) / 'images'}", f"output_dir={found}"
-        subprocess.run([sys.executable, "-m", "detector", "predict", *keys, f"pick={PICKED_IMAGES}"], check=True)
+        model = self.train("first", [first])
+        found = self.predict(model, pool, f"pick={PICKED_IMAGES}")
         picked = [int(Path(entry["file"]).stem) for entry in json.loads((found / "detections.json").read_text())]
         for name, images in {"picked": picked, "random": pool[:PICKED_IMAGES]}.items():
             self.train(name, [first, self.write(name, index, images)], f"checkpoint={model}")
 
+    def unlabelled(self) -> None:
+        count = round(LABELLED_SHARE * len(self.order))
+        labelled = self.write("labelled", self.train_split, self.order[:count])
+        model = self.train("labelled", [labelled])
+        found = self.predict(model, self.order[count:], "labels=coco", f"threshold={SURE_SCORE}")
+        self.train(
+            "self-labelled", [labelled, found / "dataset"], f"checkpoint={model}", f"trainer.steps={FURTHER_STEPS}"
+        )
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("benchmark", choices=["partial", "pick"])
+    parser.add_argument("benchmark", choices=["partial", "pick", "unlabelled"])
     parser.add_argument("root", type=Path, help="a data set with the splits train and val")
     parser.add_argument("output", type=Path, help="a new folder")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="for every run")

@@ -34,6 +34,7 @@ model:
     _target_: detector.models.ssd.loss.MultiBoxLoss
     iou_threshold: 0.5
     negatives_per_positive: 3.0
+    min_negatives: null
     localization_weight: 1.0
     priors_per_box: null # A box lowers its own threshold until it has this many priors.
     iou_aware: false # true: boxes also learn by GIoU, and scores learn to predict the IoU.
