@@ -74,9 +74,10 @@ class TrainingBatches(Dataset[list[Batch]]):
         order_of = partial(ImageOrder, with_objects=owners, max_background=self.max_background, seed=self.seed)
         self.order = order_of(images)
         # A sample has one set of unknown classes, so the images that share it must be of one kind in this.
-        unknown = np.zeros((len(self.index), 1), bool) if self.index.unknown is None else self.index.unknown
-        self._kinds = np.unique(unknown, axis=0, return_inverse=True)[1]
-        self._orders_by_kind = [order_of(images[self._kinds[images] == kind]) for kind in np.unique(self._kinds)]
+        self._kinds, self._orders_by_kind = np.zeros(len(self.index), int), [self.order]
+        if self.index.unknown is not None:
+            self._kinds = np.unique(self.index.unknown, axis=0, return_inverse=True)[1]
+            self._orders_by_kind = [order_of(images[self._kinds[images] == kind]) for kind in np.unique(self._kinds)]
         self.class_weights = rarity(labels) ** (self.balance or 0)
 
     def decode_ahead(self, steps: int) -> None:

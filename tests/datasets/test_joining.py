@@ -68,6 +68,14 @@ def test_a_folder_with_no_splits_is_only_trained_on_beside_one_that_has_some():
         load("data=custom", "data.root=[a,a/val]")
 
 
+@pytest.mark.parametrize("first", ["cat", "CAT", "dog"])
+def test_two_spellings_in_one_folder_are_an_error_whatever_the_other_lists(first):
+    write_yolo("a", [first])
+    write_voc("b", ["Cat", "cat"])
+    with pytest.raises(DetectorError, match="differs only by case"):
+        load("data=custom", "data.root=[a,b]")
+
+
 def test_a_folder_may_have_brackets_for_a_name():
     write_voc("[a,b]", ["cat"])
     assert len(load("data=custom", "data.root=[a,b]")[0]) == 4

@@ -83,14 +83,15 @@ class Custom(DataSource):
 
     def _read_joined(self) -> Labels:
         """A folder need not have every split that is named. Nothing is held out until all are joined."""
-        folders, parts = [DataFolder(root, self.format, []) for root in self.roots], []
-        for role, names in self.names.items():
-            for name in names:
-                if not any(folder.finder.find(name) for folder in folders):
-                    raise DetectorError(f"data.{role} names the split '{name}', which no folder of data.root has.")
-        for folder in folders:
+        parts, missing = [], {(role, name) for role, names in self.names.items() for name in names}
+        for root in self.roots:
+            folder = DataFolder(root, self.format, [])
             own = {role: has for role, names in self.names.items() if (has := [*filter(folder.finder.find, names)])}
+            missing -= {(role, name) for role, names in own.items() for name in names}
             parts.append(folder.labels(own, lambda pool, _: (pool, Split(HOLD_OUT, [])), for_training=True))
+        if missing:
+            role, name = min(missing)
+            raise DetectorError(f"data.{role} names the split '{name}', which no folder of data.root has.")
         for path, count in Counter(path for part in parts for path in {image.path for image in part.images()}).items():
             if path and count > 1:
                 raise DetectorError(f"Two entries of data.root hold {path}. Move one folder out of the other.")
